@@ -1,0 +1,131 @@
+/* The engine as the server sees it: token ids go in and events come out.
+ *
+ * The engine runs on a thread of its own, which owns the scheduler and the backend. Open it on any
+ * thread; make every later call from one thread, the caller's. None of those blocks, except close.
+ * Each accepted request ends in exactly one terminal event, and its job is valid until the
+ * engine_poll() that returns that event. */
+#ifndef SLUICE_ENGINE_ENGINE_H
+#define SLUICE_ENGINE_ENGINE_H
+
+#include "engine/model/model.h"
+
+enum {
+    /* A job pauses, alone, once this many of its tokens are unacknowledged. */
+    ENGINE_CREDIT_TOKENS = 256,
+};
+
+enum engine_backend {
+    ENGINE_BACKEND_AUTO,
+    ENGINE_BACKEND_CUDA,
+    ENGINE_BACKEND_CPU,
+    ENGINE_BACKEND_REFERENCE,
+};
+
+/* A zero or NULL asks for the default, except in `max_queued`. */
+struct engine_config {
+    const char *model_path;
+    enum quantize quantize;
+    enum engine_backend backend;
+    int n_threads;
+    const char *cpu_isa;
+    int device;
+    double gpu_memory_utilization;
+    int max_context;
+    int max_running;
+    int max_queued; /* requests held beyond max_running */
+    int max_step_tokens;
+    int kv_cache_tokens;
+
+    /* Called on the engine's thread when there are events to poll, or the engine has failed. */
+    void (*notify)(void *context);
+    void *notify_context;
+};
+
+struct engine_info {
+    const struct model_info *model;
+    const char *backend;
+    int max_context; /* prompt and output together */
+    int max_running;
+    int kv_cache_tokens;
+    size_t weight_bytes, workspace_bytes, kv_cache_bytes;
+};
+
+/* Copied by engine_submit(). Every token id is below the model's vocabulary_size. */
+struct engine_request {
+    struct token_list prompt; /* not empty */
+    int max_tokens;           /* at least 1; clamped to the room left in the context */
+    struct sampling sampling;
+    const struct logit_bias *biases; /* distinct tokens, at most MAX_LOGIT_BIASES */
+    int n_biases;
+    struct token_list stop_tokens; /* besides the model's */
+    bool ignore_eos;               /* the model's stop tokens do not end it */
+    uint64_t cache_salt;           /* only requests with equal salts share cached pages */
+    int priority;                  /* lower runs first */
+    void *owner;                   /* comes back in each event */
+};
+
+enum engine_verdict {
+    ENGINE_ACCEPTED,
+    ENGINE_QUEUE_FULL,
+    ENGINE_TOO_LONG, /* the prompt leaves no room for a token */
+    ENGINE_FAILED,
+};
+
+enum finish {
+    FINISH_NONE,
+    FINISH_STOP,   /* the event's token is a stop token */
+    FINISH_LENGTH, /* the event's token is the last that fits */
+    FINISH_CANCELLED,
+    FINISH_INVALID_LOGITS, /* the model overflowed on this request; others carry on */
+    FINISH_ENGINE_FAILED,
+};
+
+struct engine_event {
+    void *owner;
+    struct sampled sampled; /* its token is NO_TOKEN in a cancellation or a failure */
+    enum finish finish;     /* anything but FINISH_NONE is terminal */
+    int64_t time_ns;        /* when the token was ready, by clock_now_ns() */
+    int64_t admitted_ns;    /* when the request first left the queue; 0 if it never did */
+    int cached_tokens;      /* prompt tokens that came from the prefix cache */
+};
+
+struct engine_stats {
+    int running, waiting;
+    double kv_cache_usage; /* 0 to 1; cached pages that no request holds count as free */
+    int64_t steps, computed_tokens, cached_tokens, generated_tokens, preemptions;
+};
+
+struct engine;
+struct engine_job;
+
+/* Loads the model, which takes a while. */
+struct engine *engine_open(const struct engine_config *config, struct error *error);
+
+/* Makes every check of engine_open() and logs the memory plan, but reads no weights. */
+bool engine_check(const struct engine_config *config, struct error *error);
+
+/* Drops the jobs that are left, with no further events. */
+void engine_close(struct engine *engine);
+
+/* Constant, so any thread may read it. */
+const struct engine_info *engine_info(const struct engine *engine);
+
+enum engine_verdict engine_submit(struct engine *engine, const struct engine_request *request,
+                                  struct engine_job **job);
+
+/* A request: work stops within a step, and tokens may still arrive before the terminal event. */
+void engine_cancel(struct engine *engine, struct engine_job *job);
+
+/* Takes the next event, if there is one. Call it until there is none, since notify waits for that.
+ */
+bool engine_poll(struct engine *engine, struct engine_event *event);
+
+/* Gives back credit for tokens that the client has taken. */
+void engine_acknowledge(struct engine *engine, struct engine_job *job, int n_tokens);
+
+struct engine_stats engine_stats(struct engine *engine);
+
+/* Why the engine stopped for good, or NULL while it works. */
+const char *engine_failure(struct engine *engine);
+
+#endif

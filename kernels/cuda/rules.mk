@@ -1,0 +1,2 @@
+# The CUDA backend.
+CUDA_OBJECTS := $(call objects,kernels/cuda/absent.c)

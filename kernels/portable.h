@@ -1,0 +1,11 @@
+/* What a header needs in order to compile both as C and as CUDA. */
+#ifndef SLUICE_KERNELS_PORTABLE_H
+#define SLUICE_KERNELS_PORTABLE_H
+
+#ifdef __CUDACC__
+#define PORTABLE_FN static inline __host__ __device__
+#else
+#define PORTABLE_FN static inline
+#endif
+
+#endif

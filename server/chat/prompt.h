@@ -1,0 +1,39 @@
+/* Chat messages to prompt text, through the model's template. Threads may share a template. */
+#ifndef SLUICE_SERVER_CHAT_PROMPT_H
+#define SLUICE_SERVER_CHAT_PROMPT_H
+
+#include <jansson.h>
+
+#include "engine/text/tokenizer.h"
+
+struct chat_template;
+
+/* The tokenizer gives the template its bos_token and eos_token. */
+struct chat_template *chat_template_open(const char *source, const struct tokenizer *tokenizer,
+                                         struct error *error);
+void chat_template_close(struct chat_template *template);
+
+struct chat_input {
+    /* Already checked: a non-empty array of objects, each with a string `role` and a string
+     * `content`. Other keys reach the template as they are. */
+    const json_t *messages;
+    const json_t *tools;     /* an array, or NULL */
+    const json_t *variables; /* chat_template_kwargs, or NULL */
+    bool add_generation_prompt;
+    bool continue_final_message;
+};
+
+/* Starts as {0}. `literal` marks the text that came from the request, as tokenizer_encode() wants.
+ */
+struct chat_prompt {
+    struct buffer text;
+    struct byte_range *literal;
+    size_t n_literal;
+};
+
+/* A failure is the request's fault: the template refused it, or it ran past a limit. */
+bool chat_template_render(const struct chat_template *template, const struct chat_input *input,
+                          struct chat_prompt *prompt, struct error *error);
+void chat_prompt_free(struct chat_prompt *prompt);
+
+#endif
