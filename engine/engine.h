@@ -8,11 +8,7 @@
 #define SLUICE_ENGINE_ENGINE_H
 
 #include "engine/model/model.h"
-
-enum {
-    /* A job pauses, alone, once this many of its tokens are unacknowledged. */
-    ENGINE_CREDIT_TOKENS = 256,
-};
+#include "engine/request.h"
 
 enum engine_backend {
     ENGINE_BACKEND_AUTO,
@@ -50,49 +46,11 @@ struct engine_info {
     size_t weight_bytes, workspace_bytes, kv_cache_bytes;
 };
 
-/* Copied by engine_submit(). Every token id is below the model's vocabulary_size. */
-struct engine_request {
-    struct token_list prompt; /* not empty */
-    int max_tokens;           /* at least 1; clamped to the room left in the context */
-    struct sampling sampling;
-    const struct logit_bias *biases; /* distinct tokens, at most MAX_LOGIT_BIASES */
-    int n_biases;
-    struct token_list stop_tokens; /* besides the model's */
-    bool ignore_eos;               /* the model's stop tokens do not end it */
-    uint64_t cache_salt;           /* only requests with equal salts share cached pages */
-    int priority;                  /* lower runs first */
-    void *owner;                   /* comes back in each event */
-};
-
 enum engine_verdict {
     ENGINE_ACCEPTED,
     ENGINE_QUEUE_FULL,
     ENGINE_TOO_LONG, /* the prompt leaves no room for a token */
     ENGINE_FAILED,
-};
-
-enum finish {
-    FINISH_NONE,
-    FINISH_STOP,   /* the event's token is a stop token */
-    FINISH_LENGTH, /* the event's token is the last that fits */
-    FINISH_CANCELLED,
-    FINISH_INVALID_LOGITS, /* the model overflowed on this request; others carry on */
-    FINISH_ENGINE_FAILED,
-};
-
-struct engine_event {
-    void *owner;
-    struct sampled sampled; /* its token is NO_TOKEN in a cancellation or a failure */
-    enum finish finish;     /* anything but FINISH_NONE is terminal */
-    int64_t time_ns;        /* when the token was ready, by clock_now_ns() */
-    int64_t admitted_ns;    /* when the request first left the queue; 0 if it never did */
-    int cached_tokens;      /* prompt tokens that came from the prefix cache */
-};
-
-struct engine_stats {
-    int running, waiting;
-    double kv_cache_usage; /* 0 to 1; cached pages that no request holds count as free */
-    int64_t steps, computed_tokens, cached_tokens, generated_tokens, preemptions;
 };
 
 struct engine;
