@@ -23,7 +23,8 @@ struct encode_input {
     const char *text; /* UTF-8; NUL is an ordinary character */
     size_t length;
     /* Ascending, disjoint ranges that hold users' text. No special token may overlap one; apart
-     * from that they change nothing, so merges cross their edges. */
+     * from that they change nothing, so merges cross their edges, and added tokens that are not
+     * special, such as Qwen's <think>, are found in them as anywhere else. */
     const struct byte_range *literal;
     size_t n_literal;
     /* Frame the text as the model expects of a raw prompt, usually with a BOS token, which is not
@@ -31,12 +32,12 @@ struct encode_input {
     bool add_special;
 };
 
-/* Appends to `tokens`, in time near-linear in the length. */
+/* Appends to `tokens`, in time near-linear in the length. Fails on invalid UTF-8. */
 bool tokenizer_encode(const struct tokenizer *tokenizer, const struct encode_input *input,
                       struct token_list *tokens, struct error *error);
 
 /* No text of this many bytes encodes to fewer tokens: lets an over-long prompt be refused at once.
- */
+ * What the model's tokenizer discards, such as a character with no token, counts as if kept. */
 size_t tokenizer_min_tokens(const struct tokenizer *tokenizer, size_t length);
 
 /* The bytes of a token, which may be part of a character. Empty for an id that the tokenizer lacks,
