@@ -1,17 +1,12 @@
 /* A checkpoint made ready to run: its plan, its tokenizer and what it says about its own use.
  *
- * The model owns all of these. Opening reads no weights, so that the memory plan is known first. */
+ * The model owns all of these. Opening loads no weights, so that the memory plan is known first. */
 #ifndef SLUICE_ENGINE_MODEL_MODEL_H
 #define SLUICE_ENGINE_MODEL_MODEL_H
 
+#include "engine/model/quantize.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/backend.h"
-
-enum quantize {
-    QUANTIZE_NONE,
-    QUANTIZE_Q8_0,
-    QUANTIZE_Q4_K_M,
-};
 
 struct model_info {
     const char *architecture;
