@@ -7,6 +7,10 @@
 template <typename Shared> constexpr size_t SHARED_BYTES = sizeof(Shared);
 template <> inline constexpr size_t SHARED_BYTES<void> = 0;
 
+static inline dim3 grid_of(int x, int y = 1, int z = 1) {
+    return {(unsigned)x, (unsigned)y, (unsigned)z};
+}
+
 /* `Shared` is the layout of the block's shared memory, if it has any. */
 template <typename Shared = void, typename Arguments>
 static cudaError_t launch(void (*kernel)(Arguments), dim3 grid, int n_threads, cudaStream_t stream,

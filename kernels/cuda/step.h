@@ -1,0 +1,42 @@
+/* The tables from which the kernels of a step learn their tokens, positions and pages.
+ *
+ * They make one block, written on the host and sent in one copy. Where each table starts depends
+ * only on the step's shape, so a graph captured for a shape serves every step that has it. */
+#ifndef SLUICE_KERNELS_CUDA_STEP_H
+#define SLUICE_KERNELS_CUDA_STEP_H
+
+#include "kernels/cuda/launchers.h"
+
+/* Counts include padding. */
+struct step_shape {
+    int n_rows, n_outputs;
+    struct tile_run {
+        int n_tiles;
+        int max_rows; /* in a tile */
+        int max_keys;
+    } decode, prompt; /* the spans of one row, and the longer ones */
+};
+
+struct step_tables {
+    struct step_row *rows;               /* [n_rows] */
+    struct attention_tile *decode_tiles; /* [decode.n_tiles] */
+    struct attention_tile *prompt_tiles; /* [prompt.n_tiles] */
+    int32_t *sources;                    /* [n_outputs]: the row of each */
+    int32_t *pages;                      /* for each span, [page][cache group] */
+};
+
+struct step_shape step_measure(const struct batch *batch);
+
+/* The shape that holds any step of up to `n_spans` spans, if each is one row that wants logits. */
+struct step_shape step_decode_shape(int n_spans, const struct backend_limits *limits);
+
+size_t step_max_bytes(const struct backend_limits *limits, int n_cache_groups);
+
+/* Only does arithmetic, so `block` may be on the device. */
+struct step_tables step_locate(const struct step_shape *shape, void *block);
+
+/* Returns how many bytes of `block` it wrote. */
+size_t step_write(const struct step_shape *shape, const struct batch *batch, int n_cache_groups,
+                  void *block);
+
+#endif
