@@ -1,0 +1,128 @@
+/* The two matmul ops on the pool: a task for each band of activations, then for each tile. */
+#include <sys/param.h>
+
+#include "kernels/cpu/cpu.h"
+
+enum {
+    /* Every tile reads all the activations of a panel, so they should stay in a core's cache. */
+    PANEL_BYTES = 512 << 10,
+    MIN_PANEL_BANDS = 8,
+};
+
+struct part {
+    const struct matrix *matrix;
+    int encoding; /* the first part of the same format, whose activations it shares */
+    const float *bias;
+    int first_column;
+};
+
+struct job {
+    const struct cpu *cpu;
+    const struct op *op;
+    struct rms_norm norm;
+    struct part parts[MATMUL_MAX_PARTS]; /* with a gate: up, then gate */
+    int n_parts, n_tiles;
+    int first_row, n_rows, n_bands, panel_bands;
+};
+
+static void add_part(struct job *job, int weight, int bias) {
+    const struct matrix *matrix = &job->cpu->weights[weight].matrix;
+    struct part part = {.matrix = matrix, .bias = cpu_vector(job->cpu, bias)};
+    for (int i = 0; i < job->n_parts; i++) {
+        const struct matrix *earlier = job->parts[i].matrix;
+        bool differs = earlier->kind != matrix->kind || earlier->code_zero != matrix->code_zero;
+        part.encoding += differs && part.encoding == i;
+        part.first_column += earlier->rows;
+    }
+    job->parts[job->n_parts++] = part;
+}
+
+static void encode_band(const struct job *job, int band, struct scratch *scratch,
+                        uint8_t *const *activations) {
+    const struct cpu *cpu = job->cpu;
+    int band_tokens = cpu->isa->tiling.tile_tokens, input = job->op->input;
+    for (int row = band * band_tokens; row < MIN((band + 1) * band_tokens, job->n_rows); row++) {
+        const float *normed =
+            cpu_normalize(cpu, job->norm, cpu_row(cpu, input, job->first_row + row),
+                          cpu->buffers[input].width, scratch->row);
+        for (int i = 0; i < job->n_parts; i++) {
+            if (job->parts[i].encoding == i) {
+                cpu->isa->encode(job->parts[i].matrix, normed, row, activations[i]);
+            }
+        }
+    }
+}
+
+static void encode_task(const void *context, int band, int thread) {
+    const struct job *job = context;
+    encode_band(job, band, &job->cpu->scratches[thread], job->cpu->activations);
+}
+
+/* A single band costs less to encode on every thread than to hand from one to the others. */
+static uint8_t *const *find_activations(const struct job *job, int thread) {
+    struct scratch *scratch = &job->cpu->scratches[thread];
+    if (job->n_bands > 1) {
+        return job->cpu->activations;
+    }
+    if (scratch->product_number != job->cpu->n_products) {
+        scratch->product_number = job->cpu->n_products;
+        encode_band(job, 0, scratch, scratch->activations);
+    }
+    return scratch->activations;
+}
+
+static struct factor factor_of(const struct part *part, uint8_t *const *activations, int band) {
+    size_t skipped_bytes = (size_t)band * part->matrix->band_bytes;
+    return (struct factor){part->matrix, activations[part->encoding] + skipped_bytes};
+}
+
+static void tile_task(const void *context, int task, int thread) {
+    const struct job *job = context;
+    const struct cpu *cpu = job->cpu;
+    uint8_t *const *activations = find_activations(job, thread);
+    int tile = task % job->n_tiles, band = task / job->n_tiles * job->panel_bands;
+    const struct part *part = job->parts;
+    for (; tile >= part->matrix->n_tiles; part++) {
+        tile -= part->matrix->n_tiles;
+    }
+    int band_tokens = cpu->isa->tiling.tile_tokens, row = band * band_tokens;
+    struct product product = {
+        .main = factor_of(part, activations, band),
+        .bias = part->bias,
+        .output = cpu_row(cpu, job->op->output, row) + part->first_column,
+        .output_stride = cpu->buffers[job->op->output].stride,
+        .n_tokens = MIN(job->panel_bands * band_tokens, job->n_rows - row),
+    };
+    if (job->op->kind == OP_GATED_MATMUL) {
+        product.gate = factor_of(part + 1, activations, band);
+    } else {
+        product.accumulate = job->op->matmul.accumulate;
+    }
+    cpu->isa->multiply(&product, tile);
+}
+
+void cpu_run_product(struct cpu *cpu, const struct op *op, int first_row, int n_rows) {
+    struct job job = {.cpu = cpu, .op = op, .first_row = first_row, .n_rows = n_rows};
+    if (op->kind == OP_GATED_MATMUL) {
+        job.norm = op->gated_matmul.norm;
+        add_part(&job, op->gated_matmul.up, NO_WEIGHT);
+        add_part(&job, op->gated_matmul.gate, NO_WEIGHT);
+        job.n_tiles = job.parts[0].matrix->n_tiles;
+    } else {
+        job.norm = op->matmul.norm;
+        do {
+            struct matmul_part part = op->matmul.parts[job.n_parts];
+            add_part(&job, part.matrix, part.bias);
+            job.n_tiles += cpu->weights[part.matrix].matrix.n_tiles;
+        } while (job.n_parts < op->matmul.n_parts);
+    }
+    job.n_bands = divide_up(n_rows, cpu->isa->tiling.tile_tokens);
+    int n_fitting = (int)(PANEL_BYTES / job.parts[0].matrix->band_bytes);
+    int n_panels = divide_up(job.n_bands, MAX(n_fitting, MIN_PANEL_BANDS));
+    job.panel_bands = divide_up(job.n_bands, n_panels);
+    cpu->n_products++;
+    if (job.n_bands > 1) {
+        pool_run(cpu->pool, job.n_bands, encode_task, &job);
+    }
+    pool_run(cpu->pool, divide_up(job.n_bands, job.panel_bands) * job.n_tiles, tile_task, &job);
+}
