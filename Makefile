@@ -19,7 +19,7 @@ LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) -lm -ldl
 files = $(sort $(shell find $(1) -name '$(2)'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 
-.PHONY: all clean
+.PHONY: all run clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 all: $(BUILD)/sluice
@@ -50,6 +50,17 @@ endef
 
 $(BUILD)/sluice: $(call objects,server/main.c) $(CUDA_OBJECTS) $(CORE)
 	$(call link,$(CUDA_LIBRARIES))
+
+# The build is a second make, so that it sees the packages that were just installed.
+run:
+	@scripts/install-packages.sh build
+	@$(MAKE) $(BUILD)/sluice
+	@if [ $(CUDA) = 0 ] && [ -z "$(NVCC)" ] && nvidia-smi -L >/dev/null 2>&1; then \
+		echo "This machine has an NVIDIA GPU but no CUDA toolkit, so Sluice will serve on the CPU."; \
+		echo "To use the GPU, install the CUDA toolkit 12.8 or later (nvcc and cuBLAS) from"; \
+		echo "https://developer.nvidia.com/cuda-downloads and run make run again."; \
+	fi
+	@exec $(BUILD)/sluice serve $(if $(MODEL),--model '$(MODEL)') $(ARGS)
 
 clean:
 	rm -rf $(BUILD)

@@ -69,7 +69,7 @@ void engine_close(struct engine *engine);
 const struct engine_info *engine_info(const struct engine *engine);
 
 enum engine_verdict engine_submit(struct engine *engine, const struct engine_request *request,
-                                  struct engine_job **job);
+                                  struct engine_job **accepted);
 
 /* A request: work stops within a step, and tokens may still arrive before the terminal event. */
 void engine_cancel(struct engine *engine, struct engine_job *job);

@@ -22,3 +22,32 @@ unit-%: $(BUILD)/tests/unit/%_test
 	@$<
 
 test-tools: $(TEST_TOOLS)
+
+$(VENV)/%.installed: tests/%.txt
+	@test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
+	@echo "  PIP   $<"
+	@$(VENV)/bin/pip install --quiet -r $<
+	@touch $@
+$(VENV)/requirements-full.installed: | $(VENV)/requirements.installed
+
+PYTEST = BUILD=$(BUILD) $(VENV)/bin/pytest -q
+SANITIZED = BUILD=$(BUILD)/asan SANITIZE=1 CUDA=0
+# Runs a make target that needs the CUDA toolkit, or says that it was skipped.
+with_toolkit = $(if $(filter 0,$(CUDA)),echo "SKIPPED: $(1) needs the CUDA toolkit",$(MAKE) -O $(1))
+
+.PHONY: test test-full test-native
+test-native:
+	@scripts/install-packages.sh test
+	@$(MAKE) all test-tools $(VENV)/requirements.installed
+	@$(MAKE) -O unit
+	@$(MAKE) -O $(SANITIZED) unit
+
+test: test-native
+	+@$(call with_toolkit,sim-test)
+	@$(PYTEST) -m 'not full'
+
+test-full: test-native
+	@$(MAKE) $(VENV)/requirements-full.installed
+	+@$(call with_toolkit,cuda-objects CUDA_ARCHS=all)
+	+@$(call with_toolkit,sim-test-full)
+	@$(PYTEST)

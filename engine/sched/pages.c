@@ -50,8 +50,8 @@ int page_pool_n_free(const struct page_pool *pool) {
     return pool->n_free;
 }
 
-int page_pool_n_holders(const struct page_pool *pool, int32_t page) {
-    return pool->pages[page].n_holders;
+int page_pool_n_holders(const struct page_pool *pool, int32_t number) {
+    return pool->pages[number].n_holders;
 }
 
 int32_t page_pool_take(struct page_pool *pool) {
