@@ -1,0 +1,6 @@
+#ifndef SLUICE_SERVER_VERSION_H
+#define SLUICE_SERVER_VERSION_H
+
+#define SLUICE_VERSION "0.1.0"
+
+#endif
