@@ -1,0 +1,35 @@
+/* Stacks that take turns on one host thread. */
+#ifndef SLUICE_TESTS_SIM_DEVICE_FIBER_H
+#define SLUICE_TESTS_SIM_DEVICE_FIBER_H
+
+#include <stddef.h>
+
+#if !defined(__x86_64__) && !defined(SIM_PORTABLE_FIBERS)
+#define SIM_PORTABLE_FIBERS
+#endif
+
+#ifdef SIM_PORTABLE_FIBERS
+#include <ucontext.h>
+#endif
+
+namespace sim {
+
+/* A zeroed fiber stands for the host thread's own stack. */
+struct Fiber {
+#ifdef SIM_PORTABLE_FIBERS
+    ucontext_t context;
+#else
+    void *stack_pointer;
+#endif
+    const void *stack;
+    size_t stack_bytes;
+    void (*entry)();
+};
+
+/* `entry` runs at the first switch to the fiber, and never returns. */
+void fiber_create(Fiber &fiber, void *stack, size_t stack_bytes, void (*entry)());
+void fiber_switch(Fiber &from, Fiber &to);
+
+} // namespace sim
+
+#endif
