@@ -39,6 +39,8 @@ SIM_UNITS := $(patsubst tests/sim/%_test.c,%,$(wildcard tests/sim/*_test.c))
 $(SIM)/%_test: $(BUILD)/obj/tests/sim/%_test.o $(SIM_BACKEND) $(TEST_SUPPORT) $(CORE)
 	$(call link,$(SIM_LIBRARIES) $(CHECK_LIBRARIES))
 
+$(SIM)/ops_test $(SIM)/host_test: $(OP_CASES)
+
 sim-unit-%: $(SIM)/%_test
 	@$<
 

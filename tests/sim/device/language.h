@@ -75,6 +75,15 @@ __attribute__((noinline, no_sanitize("thread"))) T atomic(T *address, Update upd
 
 #define cudaLaunchKernelEx sim::launch_kernel
 
+/* The toolkit shows these overloads to nvcc alone. */
+template <typename T> cudaError_t cudaFuncSetAttribute(T *kernel, cudaFuncAttribute name, int value) {
+    return cudaFuncSetAttribute((const void *)kernel, name, value);
+}
+
+template <typename T> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, T *kernel) {
+    return cudaFuncGetAttributes(attributes, (const void *)kernel);
+}
+
 inline void __syncthreads(int line = __builtin_LINE()) {
     sim::block_barrier(line, false);
 }
