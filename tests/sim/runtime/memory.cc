@@ -17,9 +17,10 @@ constexpr size_t ALIGNMENT = 256;
 constexpr size_t GUARD_BYTES = 1 << 20;
 constexpr size_t POISON_FILE_BYTES = 8 << 20;
 constexpr int READ_WRITE = PROT_READ | PROT_WRITE;
+constexpr int PRIVATE = MAP_PRIVATE | MAP_NORESERVE;
 
 struct Allocation {
-    Range bytes, pages, mapping; /* each lies within the next */
+    Range bytes, pages;
     bool is_pinned;
 };
 
@@ -67,7 +68,6 @@ int poison_file() {
 Allocation map_allocation(size_t n_bytes, bool is_pinned) {
     size_t padded = round_up(n_bytes, ALIGNMENT), paged = round_up(padded, (size_t)getpagesize());
     size_t mapped = paged + 2 * GUARD_BYTES;
-    constexpr int PRIVATE = MAP_PRIVATE | MAP_NORESERVE;
     char *mapping = (char *)mmap(nullptr, mapped, PROT_NONE, PRIVATE | MAP_ANONYMOUS, -1, 0);
     char *pages = mapping + GUARD_BYTES;
     for (size_t at = 0; at < paged; at += POISON_FILE_BYTES) {
@@ -80,15 +80,15 @@ Allocation map_allocation(size_t n_bytes, bool is_pinned) {
     char *start = pages + paged - padded;
     ASAN_POISON_MEMORY_REGION(pages, paged - padded);
     ASAN_POISON_MEMORY_REGION(start + n_bytes, padded - n_bytes);
-    return {{start, n_bytes}, {pages, paged}, {mapping, mapped}, is_pinned};
+    return {{start, n_bytes}, {pages, paged}, is_pinned};
 }
 
-void unmap_allocation(const Allocation &allocation) {
-    char *start = allocation.bytes.start, *end = start + allocation.bytes.n_bytes;
-    const Range &pages = allocation.pages;
-    ASAN_UNPOISON_MEMORY_REGION(pages.start, (size_t)(start - pages.start));
-    ASAN_UNPOISON_MEMORY_REGION(end, (size_t)(pages.start + pages.n_bytes - end));
-    munmap(allocation.mapping.start, allocation.mapping.n_bytes);
+/* The addresses stay reserved, so that a stale pointer never finds new memory. */
+void retire_pages(const Range &pages) {
+    if (mmap(pages.start, pages.n_bytes, PROT_NONE, PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+        MAP_FAILED) {
+        fault("the host cannot release %zu bytes", pages.n_bytes);
+    }
 }
 
 cudaError_t allocate(void **pointer, size_t n_bytes, bool is_pinned) {
@@ -123,7 +123,7 @@ cudaError_t release(void *pointer, bool is_pinned) {
     }
     sim_counters()->device_bytes -= is_pinned ? 0 : found->second.bytes.n_bytes;
     sim_counters()->live_objects--;
-    unmap_allocation(found->second);
+    retire_pages(found->second.pages);
     allocations.erase(found);
     return cudaSuccess;
 }

@@ -18,6 +18,7 @@ cudaStream_t stream;
 int *device, *pinned; /* [1] */
 
 void set_up() {
+    dup2(fileno(tmpfile()), STDERR_FILENO); /* the refusals are meant */
     sim_settings()->eager = false;
     sim_settings()->capability = 90;
     OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
