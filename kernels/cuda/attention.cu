@@ -16,7 +16,7 @@ namespace {
 
 constexpr int WARP_QUERIES = 16;
 constexpr int PROMPT_WARPS = 4;
-constexpr int RESIDENT_WARPS = 12; /* in a multiprocessor, with heads of 128 */
+constexpr int RESIDENT_WARPS = 8; /* in a multiprocessor, with heads of 128 */
 constexpr int MAX_SPLITS_LOG2 = 7;
 constexpr int MERGE_THREADS = MAX_HEAD_SIZE / 4;
 constexpr float LOG2_E = 1.44269504F;
@@ -76,7 +76,9 @@ template <generation TARGET, int N_DIMS, int N_WARPS> struct block_shape {
     static constexpr int PIECES = DIMS / PIECE_COLUMNS;
     static constexpr int THREADS = N_WARPS * WARP_LANES;
     static constexpr int QUERIES = N_WARPS * WARP_QUERIES;
-    static constexpr int KEYS_LOG2 = N_WARPS > 1 && DIMS <= 128 ? 6 : 5;
+    static constexpr int RESIDENT_BLOCKS = RESIDENT_WARPS / N_WARPS;
+    static constexpr int KEYS_LOG2 =
+        N_WARPS > 1 && DIMS <= 128 && GENERATION != GENERATION_TURING ? 6 : 5;
     static constexpr int KEYS = 1 << KEYS_LOG2;
     static constexpr int PAGES = KEYS / PAGE_TOKENS;
     static_assert(PAGES * PAGE_TOKENS == KEYS, "a stage is whole pages");
@@ -116,11 +118,12 @@ DEVICE_FN void start_copy(const cache_view &cache, const stage<Shape> &from, cac
 #pragma unroll
     for (int p = 0; p < Shape::PAGES; p++) {
         const uint16_t *head = cache_head(cache, from.pages[p], (int)blockIdx.y, side);
-        const uint4 *column = reinterpret_cast<const uint4 *>(head) + min(piece, n_pieces - 1);
-#pragma unroll 8
-        for (int i = 0; i < PAGE_TOKENS / STEP; i++) {
-            const int slot = first + i * STEP, key = p * PAGE_TOKENS + slot;
-            const uint4 *source = column + slot * n_pieces;
+        const uint4 *source =
+            reinterpret_cast<const uint4 *>(head) + first * n_pieces + min(piece, n_pieces - 1);
+/* Unrolled any further, the offsets are all kept in registers. */
+#pragma unroll 4
+        for (int i = 0; i < PAGE_TOKENS / STEP; i++, source += STEP * n_pieces) {
+            const int key = p * PAGE_TOKENS + first + i * STEP;
             if constexpr (Shape::GENERATION == GENERATION_TURING) {
                 rows[key][piece] = key < n_keys ? *source : make_uint4(0, 0, 0, 0);
             } else {
@@ -261,7 +264,7 @@ template <typename Shape> DEVICE_FN void attend_block(const split_job &job) {
     queries.load(attention, 0, place_query(job, tile, min(lane_query, last_query)));
     queries.load(attention, 1, place_query(job, tile, min(lane_query + 8, last_query)));
 
-    while (current.n_keys > 0) {
+    do {
         const stage<Shape> next = find_stage<Shape>(
             cache, tile.page_table, current.first_key + (Shape::KEYS << job.splits_log2), end);
         typename lane_queries<Shape>::stage_scores scores = {};
@@ -276,7 +279,7 @@ template <typename Shape> DEVICE_FN void attend_block(const split_job &job) {
         }
         queries.add(weights, shared.values);
         current = next;
-    }
+    } while (current.n_keys > 0);
 
 #pragma unroll
     for (int which = 0; which < 2; which++) {
@@ -297,7 +300,8 @@ template <typename Shape> DEVICE_FN void attend_block(const split_job &job) {
 }
 
 template <typename Shape>
-__global__ void __launch_bounds__(Shape::THREADS) attend(const __grid_constant__ split_job job) {
+__global__ void __launch_bounds__(Shape::THREADS, Shape::RESIDENT_BLOCKS)
+    attend(const __grid_constant__ split_job job) {
     if constexpr (TARGET_RUNS<Shape::GENERATION>) {
         attend_block<Shape>(job);
     } else {

@@ -7,7 +7,7 @@
 
 enum {
     MAX_MATRIX_COLUMNS = 1 << 20, /* offsets within a strip and a staged input then fit an int */
-    MAX_MATMUL_OUTPUTS = (MAX_GRID_SIDE - MATMUL_MAX_PARTS) * TILE_ROWS,
+    MAX_MATMUL_OUTPUTS = MAX_GRID_SIDE * TILE_ROWS,
 };
 
 struct pass {
@@ -117,8 +117,10 @@ static bool queue_product(const struct pass *pass, const struct op *op, int n_ro
     struct matmul_job job = matmul_of(pass, op, &product);
     job.input.n_rows = n_rows;
     job.input.floats = tile_rows == 0 ? job.input.floats : NULL;
-    job.input.row_step = by_tiles ? RUN_PIECES : job.parts[0].matrix.n_tiles * TILE_PIECES;
-    job.input.run_step = RUN_PIECES * (by_tiles ? roundup(n_rows, STAGED_ROW_MULTIPLE) : 1);
+    const int row_pieces = job.parts[0].matrix.n_tiles * TILE_PIECES;
+    job.input.band_step = STAGED_BAND_ROWS * row_pieces;
+    job.input.row_step = by_tiles ? RUN_PIECES : row_pieces;
+    job.input.run_step = by_tiles ? STAGED_BAND_ROWS * RUN_PIECES : RUN_PIECES;
     struct stage_job stage = {pass->memory->buffers[op->input], input->width,
                               norm_of(pass, product.norm), job.input};
     return launched(pass, launch_stage(pass->target, &stage)) &&

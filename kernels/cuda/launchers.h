@@ -22,7 +22,7 @@ enum {
     MAX_ATTENTION_HEADS = 4096,  /* keeps struct divider exact */
     PADDING_POSITION = -1,       /* in a step_row */
     PROMPT_TILE_ROWS = 64,       /* the most rows of an attention_tile */
-    STAGED_ROW_MULTIPLE = 64,    /* the most rows that one block of a tile matmul takes */
+    STAGED_BAND_ROWS = 64,       /* the most rows that one block of a tile matmul takes */
     SAMPLING_CHUNK_TOKENS = 256, /* of the vocabulary, for each chunk_summary */
     SEAT_UPDATE_ENTRIES = 480,   /* what fits in a kernel's parameters */
 };
@@ -89,12 +89,19 @@ struct device_norm {
 /* A matmul's input: normed, padded to whole tiles, in their column order, and with each row divided
  * by what brings its largest value near the top of f16's range. Outliers then cannot overflow. */
 struct staged_rows {
-    uint16_t *halves;       /* in runs of RUN_PIECES */
-    float *floats;          /* the same before rounding, or NULL */
-    float *scales;          /* [n_rows], by which products are to be multiplied */
-    int row_step, run_step; /* in pieces: to the next row, and to a row's next run */
+    uint16_t *halves; /* in runs of RUN_PIECES */
+    float *floats;    /* the same before rounding, or NULL */
+    float *scales;    /* [n_rows], by which products are to be multiplied */
+    /* In pieces: to the next band of STAGED_BAND_ROWS, the next row in it, and a row's next run. */
+    int band_step, row_step, run_step;
     int n_rows;
 };
+
+/* Where a row starts, in pieces. */
+PORTABLE_FN ptrdiff_t staged_row_start(const struct staged_rows *staged, int row) {
+    return (ptrdiff_t)(row / STAGED_BAND_ROWS) * staged->band_step +
+           row % STAGED_BAND_ROWS * staged->row_step;
+}
 
 struct stage_job {
     const float *input; /* [n_rows][width] */
@@ -127,8 +134,8 @@ struct matmul_job {
     struct staged_rows input;
 };
 
-/* The whole op, for parts of any layouts but F32. It wants each run of the input for row
- * after row (row_step is RUN_PIECES), with room for a multiple of STAGED_ROW_MULTIPLE rows. */
+/* The whole op, for parts of any layouts but F32. It wants the input as whole bands, each
+ * [run][STAGED_BAND_ROWS][RUN_PIECES], so that a warp loads a run of eight rows in one sweep. */
 cudaError_t launch_tile_matmul(const struct launch_target *target, const struct matmul_job *job);
 
 /* The two ends of a product that cuBLAS makes, a slab of strips at a time. */

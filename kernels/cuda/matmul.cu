@@ -9,8 +9,7 @@
 
 namespace {
 
-constexpr int WARPS_LOG2 = 3;
-constexpr int WARPS = 1 << WARPS_LOG2;
+constexpr int WARPS = 8;
 constexpr int THREADS = WARPS * WARP_LANES;
 constexpr int MMA_TOKENS = 8;
 
@@ -37,8 +36,11 @@ template <generation TARGET, int N_TOKEN_TILES> struct warp_shape {
     /* A second strip halves the loads of input, and the number of warps that there can be. */
     static constexpr int STRIPS = TOKEN_TILES == 1 ? 1 : 2;
     static constexpr int ROWS = STRIPS * TILE_ROWS;
-    static constexpr int RESIDENT_BLOCKS = TOKEN_TILES == 1 ? 3 : TOKEN_TILES == 8 ? 1 : 2;
-    static_assert(STAGED_ROW_MULTIPLE % TOKENS == 0, "a block reads all of its tokens' rows");
+    /* The most blocks in a multiprocessor, and tiles of a strip on their way, that spill nothing.
+     */
+    static constexpr int RESIDENT_BLOCKS = TOKEN_TILES == 1 ? 3 : TOKEN_TILES == 2 ? 2 : 1;
+    static constexpr int DEPTH = TOKEN_TILES == 1 || TOKEN_TILES == 4 ? TILES_PER_BLOCK : 2;
+    static_assert(STAGED_BAND_ROWS % TOKENS == 0, "a block's tokens lie in one band");
 
     using sums = float[STRIPS][TOKEN_TILES][4];
 
@@ -47,23 +49,26 @@ template <generation TARGET, int N_TOKEN_TILES> struct warp_shape {
     };
 };
 
+/* The grid is [part][rows][tokens]. A block's warps form teams, whose members share the same
+ * strips. In a gated op, which counts as one part, an even team has rows of the gate and the next
+ * one the same rows of the other matrix. */
 struct tile_matmul_job {
     matmul_job matmul;
-    int first_blocks[MATMUL_MAX_PARTS]; /* of each part, in the grid's y */
-    int sharers_log2;                   /* this many adjacent warps share their strips */
+    int gated;        /* 0 or 1 */
+    int sharers_log2; /* adjacent warps in a team */
+    int block_rows;
 };
 
 template <typename Shape> struct warp_operands {
     const uint8_t *strips[Shape::STRIPS];
     int n_tiles;
     const uint4 *input; /* this lane's piece of the first run */
-    int run_step;
 };
 
 /* DEPTH tiles of each strip, all within one block of scales. Every load of weights is issued before
  * the first is used. */
 template <typename Shape, typename Share, int DEPTH>
-DEVICE_FN void multiply_tiles(const warp_operands<Shape> &operands, int first_tile,
+DEVICE_FN void multiply_tiles(const warp_operands<Shape> &operands, ptrdiff_t first_tile,
                               typename Shape::sums &sums) {
     const int lane = lane_index();
     Share shares[DEPTH][Shape::STRIPS];
@@ -78,6 +83,11 @@ DEVICE_FN void multiply_tiles(const warp_operands<Shape> &operands, int first_ti
     }
 #pragma unroll
     for (int d = 0; d < DEPTH; d++) {
+        /* Only a fence for the compiler. It would otherwise start loads of input early, and make
+         * room for them by holding back loads of weights, which have much further to come. */
+        if (d == 0) {
+            __syncwarp();
+        }
         lane_weights weights[Shape::STRIPS];
 #pragma unroll
         for (int s = 0; s < Shape::STRIPS; s++) {
@@ -85,7 +95,8 @@ DEVICE_FN void multiply_tiles(const warp_operands<Shape> &operands, int first_ti
         }
 #pragma unroll
         for (int piece = 0; piece < 2; piece++) {
-            const uint4 *run = operands.input + (2 * (first_tile + d) + piece) * operands.run_step;
+            const uint4 *run =
+                operands.input + (2 * (first_tile + d) + piece) * (STAGED_BAND_ROWS * RUN_PIECES);
 #pragma unroll
             for (int n = 0; n < Shape::TOKEN_TILES; n++) {
                 const uint4 input = run[n * WARP_LANES];
@@ -107,7 +118,7 @@ DEVICE_FN void multiply_tiles(const warp_operands<Shape> &operands, int first_ti
 template <typename Shape, typename Share>
 DEVICE_FN void multiply_strips(const warp_operands<Shape> &operands, int sharer, int n_sharers,
                                typename Shape::sums &sums) {
-    constexpr int DEPTH = (Share::BITS == 16 ? 2 : TILES_PER_BLOCK) / Shape::STRIPS;
+    constexpr int DEPTH = Shape::DEPTH / (Share::BITS >= 8 ? 2 : 1);
     const int n_whole = operands.n_tiles & ~(DEPTH - 1);
 #pragma unroll 1
     for (int tile = sharer * DEPTH; tile < n_whole; tile += n_sharers * DEPTH) {
@@ -122,48 +133,27 @@ DEVICE_FN void multiply_strips(const warp_operands<Shape> &operands, int sharer,
     }
 }
 
-/* Where a block is in the op. Its warps form teams of sharers. In a gated op, an even team has rows
- * of the gate and the next one the same rows of the other matrix. */
-struct block_place {
-    int part;
-    int first_row; /* of that part's matrix */
-    int first_token;
-    int gated; /* 0 or 1 */
-};
-
-template <typename Shape> DEVICE_FN block_place place_block(const tile_matmul_job &job) {
-    const int block = (int)blockIdx.y, gated = job.matmul.ending == ENDING_GATE;
-    int part = 0;
-#pragma unroll
-    for (int next = 1; next < MATMUL_MAX_PARTS; next++) {
-        part += block >= job.first_blocks[next];
-    }
-    const int rows = Shape::ROWS << (WARPS_LOG2 - job.sharers_log2 - gated);
-    return {part, (block - job.first_blocks[part]) * rows, (int)blockIdx.x * Shape::TOKENS, gated};
-}
-
 template <typename Shape>
-DEVICE_FN void multiply_warp(const tile_matmul_job &job, const block_place &place,
-                             typename Shape::sums &sums) {
+DEVICE_FN void multiply_warp(const tile_matmul_job &job, typename Shape::sums &sums) {
     const int team = warp_index() >> job.sharers_log2, n_sharers = 1 << job.sharers_log2;
     const int sharer = warp_index() & (n_sharers - 1);
-    const device_matrix &matrix = job.matmul.parts[place.part + (team & place.gated)].matrix;
-    const int first_strip = place.first_row / TILE_ROWS + (team >> place.gated) * Shape::STRIPS;
+    const device_matrix &matrix = job.matmul.parts[(int)blockIdx.z + (team & job.gated)].matrix;
+    const int first_strip =
+        (int)blockIdx.y * job.block_rows / TILE_ROWS + (team >> job.gated) * Shape::STRIPS;
     if (first_strip >= matrix.n_strips) {
         return;
     }
     const staged_rows &input = job.matmul.input;
     /* Lanes without a token repeat the last one, which costs no further traffic. */
-    const int token = min(place.first_token + (lane_index() >> 2), input.n_rows - 1);
+    const int token = min((int)blockIdx.x * Shape::TOKENS + (lane_index() >> 2), input.n_rows - 1);
     warp_operands<Shape> operands;
 #pragma unroll
     for (int s = 0; s < Shape::STRIPS; s++) {
         operands.strips[s] = strip_of(matrix, min(first_strip + s, matrix.n_strips - 1));
     }
     operands.n_tiles = matrix.n_tiles;
-    operands.input =
-        reinterpret_cast<const uint4 *>(input.halves) + RUN_PIECES * token + (lane_index() & 3);
-    operands.run_step = input.run_step;
+    operands.input = reinterpret_cast<const uint4 *>(input.halves) +
+                     staged_row_start(&input, token) + (lane_index() & 3);
 
     const auto multiply = [&](auto share) {
         multiply_strips<Shape, decltype(share)>(operands, sharer, n_sharers, sums);
@@ -177,26 +167,25 @@ DEVICE_FN void multiply_warp(const tile_matmul_job &job, const block_place &plac
 
 /* Adds up the sharers' sums for one tile of tokens, and writes the outputs. */
 template <typename Shape>
-DEVICE_FN void finish_tokens(const tile_matmul_job &job, const block_place &place,
-                             int first_token) {
+DEVICE_FN void finish_tokens(const tile_matmul_job &job, int first_token) {
     const auto &shared = block_shared<typename Shape::shared>();
-    const int n_sharers = 1 << job.sharers_log2;
-    const unsigned n_items = MMA_TOKENS * Shape::ROWS
-                             << (WARPS_LOG2 - job.sharers_log2 - place.gated);
+    const int part = (int)blockIdx.z, n_sharers = 1 << job.sharers_log2;
+    const unsigned n_items = (unsigned)(MMA_TOKENS * job.block_rows);
 #pragma unroll 1
     for (unsigned item = threadIdx.x; item < n_items; item += THREADS) {
         const int row = (int)(item % Shape::ROWS), token = (int)(item / Shape::ROWS % MMA_TOKENS);
         const int run = (int)(item / (Shape::ROWS * MMA_TOKENS));
-        const int column = place.first_row + run * Shape::ROWS + row;
+        const int column = (int)blockIdx.y * job.block_rows + run * Shape::ROWS + row;
         if (first_token + token < job.matmul.input.n_rows &&
-            column < job.matmul.parts[place.part].matrix.rows) {
-            const int first_warp = run << (job.sharers_log2 + place.gated);
+            column < job.matmul.parts[part].matrix.rows) {
+            const int first_warp = run << (job.sharers_log2 + job.gated);
             float product = 0, second = 0;
+#pragma unroll 2
             for (int warp = first_warp; warp < first_warp + n_sharers; warp++) {
                 product += shared.sums[warp][token][row];
-                second += place.gated ? shared.sums[warp + n_sharers][token][row] : 0;
+                second += job.gated ? shared.sums[warp + n_sharers][token][row] : 0;
             }
-            finish_output(job.matmul, place.part, first_token + token, column, product, second);
+            finish_output(job.matmul, part, first_token + token, column, product, second);
         }
     }
 }
@@ -205,9 +194,11 @@ template <typename Shape>
 __global__ void __launch_bounds__(THREADS, Shape::RESIDENT_BLOCKS)
     tile_matmul(const __grid_constant__ tile_matmul_job job) {
     if constexpr (TARGET_RUNS<Shape::GENERATION>) {
-        const block_place place = place_block<Shape>(job);
+        if ((int)blockIdx.y * job.block_rows >= job.matmul.parts[blockIdx.z].matrix.rows) {
+            return;
+        }
         typename Shape::sums sums = {};
-        multiply_warp<Shape>(job, place, sums);
+        multiply_warp<Shape>(job, sums);
 
         auto &mine = block_shared<typename Shape::shared>().sums[warp_index()];
         const int g = lane_index() >> 2, t = lane_index() & 3;
@@ -221,25 +212,11 @@ __global__ void __launch_bounds__(THREADS, Shape::RESIDENT_BLOCKS)
                 mine[2 * t + i % 2][g + i / 2 * 8] = sums[i / 4][n][i % 4];
             }
             __syncthreads();
-            finish_tokens<Shape>(job, place, place.first_token + n * MMA_TOKENS);
+            finish_tokens<Shape>(job, (int)blockIdx.x * Shape::TOKENS + n * MMA_TOKENS);
         }
     } else {
         ptx_trap();
     }
-}
-
-/* Sets where each part starts, and returns the number of blocks along the grid's y. */
-int lay_out_blocks(tile_matmul_job &job, int warp_rows) {
-    const int gated = job.matmul.ending == ENDING_GATE;
-    const int block_rows = warp_rows << (WARPS_LOG2 - job.sharers_log2 - gated);
-    int n_blocks = 0;
-    for (int part = 0; part < MATMUL_MAX_PARTS; part++) {
-        job.first_blocks[part] = n_blocks;
-        if (part < job.matmul.n_parts - gated) {
-            n_blocks += divide_up(job.matmul.parts[part].matrix.rows, block_rows);
-        }
-    }
-    return n_blocks;
 }
 
 template <typename Shape>
@@ -247,18 +224,24 @@ cudaError_t launch_shape(const launch_target &target, const matmul_job &matmul) 
     /* Several short blocks for each place even out the last wave; more tokens make it dearer to
      * have many blocks read the same input. */
     const int wanted_blocks = target.n_multiprocessors * (8 / Shape::TOKEN_TILES);
-    const int most_log2 = WARPS_LOG2 - (matmul.ending == ENDING_GATE);
+    const int gated = matmul.ending == ENDING_GATE, n_parts = matmul.n_parts - gated;
     const int n_token_blocks = divide_up(matmul.input.n_rows, Shape::TOKENS);
-    tile_matmul_job job = {matmul, {}, 0};
-    int n_blocks = lay_out_blocks(job, Shape::ROWS);
-    while (n_blocks * n_token_blocks < wanted_blocks && job.sharers_log2 < most_log2 &&
+    int all_rows = 0, most_rows = 0;
+    for (int part = 0; part < n_parts; part++) {
+        const int rows = matmul.parts[part].matrix.rows;
+        all_rows += rows;
+        most_rows = rows > most_rows ? rows : most_rows;
+    }
+    tile_matmul_job job = {matmul, gated, 0, Shape::ROWS * WARPS >> gated};
+    while (divide_up(all_rows, job.block_rows) * n_token_blocks < wanted_blocks &&
+           job.block_rows > Shape::ROWS &&
            2 << job.sharers_log2 <= matmul.parts[0].matrix.n_tiles) {
         job.sharers_log2++;
-        n_blocks = lay_out_blocks(job, Shape::ROWS);
+        job.block_rows /= 2;
     }
+    const dim3 grid = grid_of(n_token_blocks, divide_up(most_rows, job.block_rows), n_parts);
     /* Tokens vary fastest, so that blocks with the same weights run together and share L2. */
-    return launch<typename Shape::shared>(tile_matmul<Shape>, grid_of(n_token_blocks, n_blocks),
-                                          THREADS, target.stream, job);
+    return launch<typename Shape::shared>(tile_matmul<Shape>, grid, THREADS, target.stream, job);
 }
 
 template <generation GENERATION>

@@ -76,7 +76,7 @@ static void add_needs(const struct device_memory *memory, const struct product *
         struct device_matrix matrix =
             tiles_describe(&memory->plan->weights[product->parts[i].matrix]);
         size_t columns = (size_t)matrix.n_tiles * TILE_COLUMNS;
-        needs->halves = MAX(needs->halves, (size_t)roundup(n_rows, STAGED_ROW_MULTIPLE) * columns);
+        needs->halves = MAX(needs->halves, (size_t)roundup(n_rows, STAGED_BAND_ROWS) * columns);
         if (matrix.bits == 32) {
             needs->floats = MAX(needs->floats, (size_t)n_rows * columns);
         }

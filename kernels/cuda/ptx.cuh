@@ -83,12 +83,13 @@ PTX_FN uint32_t ptx_f16x2_fma(uint32_t a, uint32_t b, uint32_t c) {
     return result;
 }
 
-/* Sixteen aligned bytes of global memory that no kernel writes, read once: they bypass L1. */
+/* Sixteen aligned bytes of global memory that are read only once, and so are not kept in L1. */
 PTX_FN uint4 ptx_load_streaming(const void *global) {
     uint4 result;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(result.x), "=r"(result.y), "=r"(result.z), "=r"(result.w)
-                 : "l"(__cvta_generic_to_global(global)));
+                 : "l"(__cvta_generic_to_global(global))
+                 : "memory");
     return result;
 }
 

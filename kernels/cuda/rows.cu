@@ -94,7 +94,7 @@ DEVICE_FN piece weigh_piece(piece input, const device_norm &norm, int index) {
 
 DEVICE_FN void store_piece(const staged_rows &staged, int index, const piece &input, float factor) {
     const int stored = stored_piece(index);
-    const ptrdiff_t place = (ptrdiff_t)blockIdx.x * staged.row_step +
+    const ptrdiff_t place = staged_row_start(&staged, (int)blockIdx.x) +
                             (ptrdiff_t)(stored / RUN_PIECES) * staged.run_step +
                             stored % RUN_PIECES;
     const float *v = input.values;

@@ -404,7 +404,7 @@ DEVICE_FN void report_logprobs(const logit_row &row, int token, float best, samp
     }
 }
 
-__global__ void __launch_bounds__(PICK_THREADS) pick(const __grid_constant__ sample_job job) {
+__global__ void __launch_bounds__(PICK_THREADS, 1) pick(const __grid_constant__ sample_job job) {
     const logit_row row(job, (int)blockIdx.x);
     sampled &result = job.results[blockIdx.x];
     const float best_logit = row_best<BY_LOGIT>(row);

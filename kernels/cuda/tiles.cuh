@@ -44,20 +44,20 @@ template <int CODE_BITS, tile_scaling TILE_SCALING> struct tile_share {
     uint2 high;
     uint32_t group;
 
-    static DEVICE_FN block_scales load_block(const uint8_t *strip, int n_tiles, int tile,
+    static DEVICE_FN block_scales load_block(const uint8_t *strip, int n_tiles, ptrdiff_t tile,
                                              int lane) {
         if constexpr (SCALING == SCALING_DIRECT) {
             return {};
         } else {
             const uint8_t *block = strip + n_tiles * tile_bytes(BITS, SCALING) +
-                                   (unsigned)tile / TILES_PER_BLOCK * BLOCK_SCALE_BYTES;
+                                   (size_t)tile / TILES_PER_BLOCK * BLOCK_SCALE_BYTES;
             uint2 words = reinterpret_cast<const uint2 *>(block)[lane >> 2];
             return {words.x, words.y};
         }
     }
 
-    DEVICE_FN void load(const uint8_t *strip, int /* n_tiles */, int tile, int lane) {
-        const uint8_t *bytes = strip + (ptrdiff_t)tile * tile_bytes(BITS, SCALING);
+    DEVICE_FN void load(const uint8_t *strip, int /* n_tiles */, ptrdiff_t tile, int lane) {
+        const uint8_t *bytes = strip + tile * tile_bytes(BITS, SCALING);
         const uint8_t *plane = bytes + LOW_PLANE_BYTES, *scales = bytes + tile_code_bytes(BITS);
         low[0] = ptx_load_streaming(reinterpret_cast<const uint4 *>(bytes) + lane);
         if constexpr (BITS == 8) {
@@ -141,12 +141,12 @@ struct f16_share {
     }
 
     /* Where a lane's piece lies in a strip of f16 rows, counted in pieces. */
-    static DEVICE_FN ptrdiff_t locate(int n_tiles, int tile, int lane, int row, int piece) {
+    static DEVICE_FN ptrdiff_t locate(int n_tiles, ptrdiff_t tile, int lane, int row, int piece) {
         ptrdiff_t first_tile = ((lane >> 2) + 8 * row) * n_tiles;
         return (first_tile + tile) * TILE_PIECES + RUN_PIECES * piece + (lane & 3);
     }
 
-    DEVICE_FN void load(const uint8_t *strip, int n_tiles, int tile, int lane) {
+    DEVICE_FN void load(const uint8_t *strip, int n_tiles, ptrdiff_t tile, int lane) {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             pieces[i / 2][i % 2] = ptx_load_streaming(reinterpret_cast<const uint4 *>(strip) +
