@@ -56,3 +56,6 @@ $(BUILD)/cuda-choice: cuda-choice-check
 	@echo $(CUDA_CHOICE) | cmp -s - $@ || echo $(CUDA_CHOICE) >$@
 
 cuda-objects: $(CUDA_OBJECTS)
+
+# Repacking needs no toolkit, so it is tested in every build.
+$(BUILD)/tests/unit/cuda_tiles_test: $(call objects,kernels/cuda/tiles.c)
