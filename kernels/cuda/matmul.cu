@@ -39,7 +39,8 @@ template <generation TARGET, int N_TOKEN_TILES> struct warp_shape {
     /* The most blocks in a multiprocessor, and tiles of a strip on their way, that spill nothing.
      */
     static constexpr int RESIDENT_BLOCKS = TOKEN_TILES == 1 ? 3 : TOKEN_TILES == 2 ? 2 : 1;
-    static constexpr int DEPTH = TOKEN_TILES == 1 || TOKEN_TILES == 4 ? TILES_PER_BLOCK : 2;
+    [[maybe_unused]] static constexpr int DEPTH =
+        TOKEN_TILES == 1 || TOKEN_TILES == 4 ? TILES_PER_BLOCK : 2;
     static_assert(STAGED_BAND_ROWS % TOKENS == 0, "a block's tokens lie in one band");
 
     using sums = float[STRIPS][TOKEN_TILES][4];
