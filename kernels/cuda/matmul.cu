@@ -36,11 +36,10 @@ template <generation TARGET, int N_TOKEN_TILES> struct warp_shape {
     /* A second strip halves the loads of input, and the number of warps that there can be. */
     static constexpr int STRIPS = TOKEN_TILES == 1 ? 1 : 2;
     static constexpr int ROWS = STRIPS * TILE_ROWS;
-    /* The most blocks in a multiprocessor, and tiles of a strip on their way, that spill nothing.
+    /* The most blocks in a multiprocessor that leave each enough registers.
      */
     static constexpr int RESIDENT_BLOCKS = TOKEN_TILES == 1 ? 3 : TOKEN_TILES == 2 ? 2 : 1;
-    [[maybe_unused]] static constexpr int DEPTH =
-        TOKEN_TILES == 1 || TOKEN_TILES == 4 ? TILES_PER_BLOCK : 2;
+
     static_assert(STAGED_BAND_ROWS % TOKENS == 0, "a block's tokens lie in one band");
 
     using sums = float[STRIPS][TOKEN_TILES][4];
@@ -119,7 +118,10 @@ DEVICE_FN void multiply_tiles(const warp_operands<Shape> &operands, ptrdiff_t fi
 template <typename Shape, typename Share>
 DEVICE_FN void multiply_strips(const warp_operands<Shape> &operands, int sharer, int n_sharers,
                                typename Shape::sums &sums) {
-    constexpr int DEPTH = Shape::DEPTH / (Share::BITS >= 8 ? 2 : 1);
+    /* As many tiles on their way as the shape has registers for. */
+    constexpr int NARROW_DEPTH =
+        Shape::TOKEN_TILES == 1 || Shape::TOKEN_TILES == 4 ? TILES_PER_BLOCK : 2;
+    constexpr int DEPTH = Share::BITS >= 8 ? NARROW_DEPTH / 2 : NARROW_DEPTH;
     const int n_whole = operands.n_tiles & ~(DEPTH - 1);
 #pragma unroll 1
     for (int tile = sharer * DEPTH; tile < n_whole; tile += n_sharers * DEPTH) {
