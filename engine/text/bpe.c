@@ -44,6 +44,7 @@ static int32_t find_ordinary(const struct vocabulary *vocabulary, struct span ke
 }
 
 void bpe_prepare(struct bpe *bpe) {
+    merges_index(&bpe->merges);
     const struct vocabulary *vocabulary = &bpe->vocabulary;
     bool has_every_byte = true;
     for (int byte = 0; byte < 256; byte++) {
@@ -162,7 +163,7 @@ static void consider(struct bpe_encoder *encoder, int32_t index) {
     }
     const struct merge *merge =
         merges_find(&encoder->bpe->merges, symbol->token, encoder->symbols[symbol->next].token);
-    if (merge->rank) {
+    if (merge) {
         symbol->rank = merge->rank;
         symbol->merged = merge->result;
         queue_push(encoder, (uint64_t)merge->rank << 32 | (uint32_t)index);

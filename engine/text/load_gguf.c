@@ -85,19 +85,22 @@ static bool load_tokens(struct tokenizer *tokenizer, const json_t *metadata, str
     return ok && pipeline_add_bos_and_eos(tokenizer, error);
 }
 
-static bool load_listed_merges(struct bpe *bpe, const json_t *metadata, struct error *error) {
-    const json_t *lines = json_object_get(metadata, KEY("merges"));
-    size_t count = json_array_size(lines);
-    /* The gguf package leaves out a list that is empty. */
-    bool needs_none = !lines && bpe->vocabulary.size > 0;
-    for (int32_t id = 0; needs_none && id < bpe->vocabulary.size; id++) {
-        struct span key = vocabulary_key(&bpe->vocabulary, id);
-        needs_none = key.length != 2 || bpe->vocabulary.entries[id].is_special;
+/* Any vocabulary with merges has an ordinary token of two bytes. */
+static bool needs_merges(const struct vocabulary *vocabulary) {
+    for (int32_t id = 0; id < vocabulary->size; id++) {
+        if (vocabulary->entries[id].key_length == 2 && !vocabulary->entries[id].is_special) {
+            return true;
+        }
     }
-    bool ok = (json_is_array(lines) || needs_none ||
-               error_set(error, KEY("merges") " is missing or is not a list")) &&
-              merges_reserve(&bpe->merges, count, error);
-    for (size_t i = 0; ok && i < count; i++) {
+    return false;
+}
+
+static bool load_listed_merges(struct bpe *bpe, const json_t *metadata, struct error *error) {
+    /* The gguf package leaves out a list that is empty. */
+    const json_t *lines = json_object_get(metadata, KEY("merges"));
+    bool ok = json_is_array(lines) || !needs_merges(&bpe->vocabulary) ||
+              error_set(error, KEY("merges") " is missing or is not a list");
+    for (size_t i = 0; ok && i < json_array_size(lines); i++) {
         ok = merges_add_line(&bpe->merges, &bpe->vocabulary, span_of_json(json_array_get(lines, i)),
                              error);
     }

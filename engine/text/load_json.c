@@ -36,7 +36,7 @@ static bool load_vocabulary(struct bpe *bpe, const json_t *model, struct error *
         return false;
     }
     struct span spelling;
-    json_object_keylen_foreach(tokens, spelling.data, spelling.length, id) {
+    json_object_keylen_foreach (tokens, spelling.data, spelling.length, id) {
         if (!json_is_integer(id)) {
             return error_set(error, "a token id is not an integer");
         }
@@ -50,8 +50,7 @@ static bool load_vocabulary(struct bpe *bpe, const json_t *model, struct error *
 }
 
 static bool load_merges(struct bpe *bpe, const json_t *list, struct error *error) {
-    bool ok = (json_is_array(list) || error_set(error, "the model has no list of merges")) &&
-              merges_reserve(&bpe->merges, json_array_size(list), error);
+    bool ok = json_is_array(list) || error_set(error, "the model has no list of merges");
     for (size_t i = 0; ok && i < json_array_size(list); i++) {
         const json_t *merge = json_array_get(list, i);
         ok =
@@ -74,7 +73,7 @@ static json_t *list_added(const struct files *files) {
     json_t *list = json_array(), *token;
     json_array_extend(list, json_object_get(files->root, "added_tokens"));
     const char *id;
-    json_object_foreach(json_object_get(files->config, "added_tokens_decoder"), id, token) {
+    json_object_foreach (json_object_get(files->config, "added_tokens_decoder"), id, token) {
         char *end;
         json_int_t number = strtoll(id, &end, 10);
         json_object_set_new(token, "id", *id && !*end ? json_integer(number) : json_null());

@@ -7,27 +7,27 @@
 
 enum {
     MAX_MERGES = 1 << 23,
+    PREFETCH_DISTANCE = 16,
 };
 
-bool merges_reserve(struct merges *merges, size_t count, struct error *error) {
-    if (count > MAX_MERGES) {
-        return error_set(error, "more than %d merges", MAX_MERGES);
-    }
-    merges->n_slots = 2 * count + 1;
-    merges->slots = alloc_zeroed(merges->n_slots, sizeof *merges->slots);
-    return true;
+static bool joins_byte_token(const struct vocabulary *vocabulary, struct merge merge) {
+    return vocabulary->entries[merge.left].is_byte || vocabulary->entries[merge.right].is_byte;
 }
 
 /* `seam` points into the result's key, at the first byte of its right half. */
-static void insert(struct merges *merges, const struct vocabulary *vocabulary, struct merge merge,
-                   const char *seam) {
+static bool append(struct merges *merges, const struct vocabulary *vocabulary, struct merge merge,
+                   const char *seam, struct error *error) {
     if (vocabulary->entries[merge.result].is_special) {
-        return;
+        return true;
     }
-    *merges_find(merges, merge.left, merge.right) = merge;
+    if (merges->count == MAX_MERGES) {
+        return error_set(error, "more than %d merges", MAX_MERGES);
+    }
+    merges->list = alloc_grow(merges->list, &merges->capacity, merges->count + 1, sizeof merge);
+    merges->list[merges->count++] = merge;
     merges->joined[(uint8_t)seam[-1]][(uint8_t)seam[0] / 8] |= (uint8_t)(1 << (uint8_t)seam[0] % 8);
-    merges->joins_byte_tokens |=
-        vocabulary->entries[merge.left].is_byte || vocabulary->entries[merge.right].is_byte;
+    merges->joins_byte_tokens |= joins_byte_token(vocabulary, merge);
+    return true;
 }
 
 /* Fills in the tokens on either side of the cut, and returns whether both exist. */
@@ -42,10 +42,10 @@ static bool find_halves(const struct vocabulary *vocabulary, struct span key, si
 
 bool merges_add(struct merges *merges, const struct vocabulary *vocabulary, struct span left,
                 struct span right, struct error *error) {
-    struct merge merge = {.rank = (uint32_t)++merges->count};
+    struct merge merge = {.rank = (uint32_t)++merges->n_added};
     char bytes[MAX_SPELLING_BYTES];
     if (!left.length || !right.length || left.length + right.length > sizeof bytes) {
-        return error_set(error, "merge %zu is not a pair of tokens", merges->count);
+        return error_set(error, "merge %zu is not a pair of tokens", merges->n_added);
     }
     size_t cut = vocabulary_make_key(vocabulary, left, bytes);
     struct span key = {bytes, cut + vocabulary_make_key(vocabulary, right, bytes + cut)};
@@ -55,10 +55,9 @@ bool merges_add(struct merges *merges, const struct vocabulary *vocabulary, stru
     merge.result = vocabulary_find(vocabulary, key);
     if (merge.result == NO_TOKEN || !find_halves(vocabulary, key, cut, &merge)) {
         return error_set(error, "merge %zu names a token that is not in the vocabulary",
-                         merges->count);
+                         merges->n_added);
     }
-    insert(merges, vocabulary, merge, bytes + cut);
-    return true;
+    return append(merges, vocabulary, merge, bytes + cut, error);
 }
 
 bool merges_add_line(struct merges *merges, const struct vocabulary *vocabulary, struct span line,
@@ -77,31 +76,43 @@ static int compare_scores(const void *left, const void *right) {
 bool merges_derive(struct merges *merges, const struct vocabulary *vocabulary,
                    struct scored_token *results, size_t n_results, struct error *error) {
     qsort(results, n_results, sizeof *results, compare_scores);
-    struct merge *found = NULL, merge = {0};
-    size_t n_found = 0, capacity = 0;
-    for (size_t i = 0; i < n_results && n_found <= MAX_MERGES; i++) {
+    struct merge merge = {0};
+    for (size_t i = 0; i < n_results; i++) {
         merge.rank += i == 0 || results[i].score != results[i - 1].score;
         merge.result = results[i].id;
         struct span key = vocabulary_key(vocabulary, merge.result);
         for (size_t cut = 1; cut < key.length; cut++) {
             if (!utf8_is_continuation(key.data[cut]) && find_halves(vocabulary, key, cut, &merge) &&
-                !vocabulary->entries[merge.left].is_byte &&
-                !vocabulary->entries[merge.right].is_byte) {
-                found = alloc_grow(found, &capacity, n_found + 1, sizeof *found);
-                found[n_found++] = merge;
+                !joins_byte_token(vocabulary, merge) &&
+                !append(merges, vocabulary, merge, key.data + cut, error)) {
+                return false;
             }
         }
     }
-    bool ok = merges_reserve(merges, n_found, error);
-    for (size_t i = 0; ok && i < n_found; i++) {
-        size_t cut = vocabulary->entries[found[i].left].key_length;
-        insert(merges, vocabulary, found[i],
-               vocabulary_key(vocabulary, found[i].result).data + cut);
+    return true;
+}
+
+/* Of a pair listed twice the later entry stays, as in `tokenizers`. */
+void merges_index(struct merges *merges) {
+    merges->n_slots = merges->count * 3 / 2 + 1;
+    merges->slots = alloc_zeroed(merges->n_slots, sizeof *merges->slots);
+    merges->filter = alloc_zeroed(merges->n_slots, 1);
+    for (size_t i = 0; i < merges->count; i++) {
+        if (i + PREFETCH_DISTANCE < merges->count) {
+            struct merge later = merges->list[i + PREFETCH_DISTANCE];
+            __builtin_prefetch(&merges->slots[merges_hash(merges, later.left, later.right) / 8]);
+        }
+        struct merge merge = merges->list[i];
+        size_t hash = merges_hash(merges, merge.left, merge.right);
+        *merges_probe(merges, hash, merge.left, merge.right) = merge;
+        merges->filter[hash / 8] |= (uint8_t)(1 << hash % 8);
     }
-    free(found);
-    return ok;
+    free(merges->list);
+    merges->list = NULL;
 }
 
 void merges_free(struct merges *merges) {
+    free(merges->list);
+    free(merges->filter);
     free(merges->slots);
 }

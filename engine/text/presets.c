@@ -1,5 +1,5 @@
-/* What each value of tokenizer.ggml.pre stands for. A GGUF carries only the name; the patterns are
- * those of the tokenizer.json from which such files are converted. */
+/* What each value of tokenizer.ggml.pre stands for. A GGUF carries only the name, which llama.cpp
+ * defines; the patterns behind it come from the tokenizer.json of the model that it names. */
 #include "engine/text/pipeline.h"
 
 enum {
@@ -97,6 +97,7 @@ static const struct preset {
     {
         .names = {"gpt-4o", "llama4"},
         .patterns = {CASED_PATTERN(CONTRACTION "?", "\\p{N}{1,3}")},
+        .ignore_merges = true,
     },
     {
         .names = {"poro-chat"},
