@@ -22,8 +22,9 @@ BOS, EOS = "<s>", "</s>"
 SPECIAL = ["<unk>", BOS, EOS, "<|im_start|>", "<|im_end|>"]
 ORDINARY = ["<think>", "</think>", "<tool_call>"]
 
-LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+LLAMA3 = CONTRACTION + (
+    r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 TEKKEN = (
@@ -32,13 +33,18 @@ TEKKEN = (
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
+GPT4O = TEKKEN.replace(r"]+|[^\r", rf"]+{CONTRACTION}?|[^\r").replace(
+    r"]*|\p{N}|", rf"]*{CONTRACTION}?|\p{{N}}{{1,3}}|"
+)
+DEEPSEEK_CODER = [r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥\u0800-一가-\ud7ff]+", r"\p{N}"]
 
-def split_bytes(step):
-    return pre.Sequence([step, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
+
+def split_bytes(*steps):
+    return pre.Sequence([*steps, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
 
 
-def isolate(pattern):
-    return split_bytes(pre.Split(Regex(pattern), "isolated"))
+def isolate(*patterns):
+    return split_bytes(*(pre.Split(Regex(pattern), "isolated") for pattern in patterns))
 
 
 @functools.cache
@@ -127,6 +133,8 @@ PIPELINES = {
     ),
     "llama3": lambda: byte_level(isolate(LLAMA3), ignore_merges=True, adds_bos=True),
     "tekken": lambda: byte_level(isolate(TEKKEN), ignore_merges=True, adds_bos=True),
+    "gpt4o": lambda: byte_level(isolate(GPT4O), ignore_merges=True),
+    "deepseek": lambda: byte_level(isolate(*DEEPSEEK_CODER)),
     "qwen": lambda: byte_level(isolate(LLAMA3.replace("{1,3}", "")), normalizers.NFC()),
     "llama2": lambda: sentencepiece(
         normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
@@ -142,6 +150,8 @@ GGUF_KEYS = {
     "smollm": {"model": "gpt2", "pre": "smollm"},
     "llama3": {"model": "gpt2", "pre": "llama-bpe"},
     "tekken": {"model": "gpt2", "pre": "tekken"},
+    "gpt4o": {"model": "gpt2", "pre": "gpt-4o"},
+    "deepseek": {"model": "gpt2", "pre": "deepseek-coder"},
     "qwen": {"model": "gpt2", "pre": "qwen2"},
     "llama2": {"model": "llama", "pre": "default"},
     "never": {"model": "llama", "add_space_prefix": False},

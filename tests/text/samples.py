@@ -18,7 +18,8 @@ SAMPLES = [
     " a  b   c\t\td \n \n\n e\r\n\r\n f\x0b\x0c\x1c\x1f\x85\xa0g \u2003\u2028\u2029\u3000h  ",
     "a\u180e\u180e b \u180e \u200b\u200d \ufeffc",
     # Characters that are newer than Unicode 9 or 14.
-    "a\U00031350b \U0002ebf0x \u1c89\u1c8ay 1\U00011f502 \u0cf3z a\u1df6\u0323 \U00011935\U00011930",
+    "a\U00031350b \U0002ebf0x \u1c89\u1c8ay 1\U00011f502 \u0cf3z",
+    "a\u1df6\u0323 \U00011935\U00011930",
     "▁ ▁▁marked▁spaces Ġ Ċ camelCaseHTTPServer ǅungla path/to//file\n/next",
     " ",
     "\n",

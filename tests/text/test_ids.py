@@ -2,7 +2,9 @@
 
 import json
 import random
+import re
 import unicodedata
+from pathlib import Path
 
 import pytest
 from tokenizers import Regex, Tokenizer, normalizers, processors
@@ -30,6 +32,17 @@ def test_decoding(case):
 def test_ids_outside_the_vocabulary_decode_to_nothing(case):
     ids = [-1, case.oracle.get_vocab_size(), 2**31 - 1]
     assert tool.replies(case.path, [{"ids": ids}]) == [{"text": ""}]
+
+
+def test_random_bytes_decode_as_in_python(tmp_path):
+    rng = random.Random(6)
+    oracle = PIPELINES["never"]()
+    first = oracle.token_to_id("<0x00>")
+    pool = [*range(0x7E, 0x100), *range(0x80, 0xC0), *b"\xe0\xed\xf0\xf4" * 8]
+    samples = [bytes(rng.choices(pool, k=rng.randint(1, 30))) for _ in range(1000)]
+    requests = [{"ids": [first + byte for byte in sample]} for sample in samples]
+    decoded = [reply["text"] for reply in tool.replies(write_folder(tmp_path, oracle), requests)]
+    assert decoded == [sample.decode(errors="replace") for sample in samples]
 
 
 def test_description(case):
@@ -112,6 +125,18 @@ def test_rarer_steps(name, tmp_path):
 def test_a_pattern_that_outgrows_the_jit_stack(tmp_path):
     oracle = pipelines.byte_level(pipelines.isolate(r"(?:\p{L}\p{M}*| )+"))
     tool.assert_same_ids(write_folder(tmp_path, oracle), oracle, ["ab " * 20_000])
+
+
+def test_every_documented_gguf_name_loses_no_text(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "tokenizers.md").read_text(encoding="utf-8")
+    rows = manual.split("| `tokenizer.ggml.pre` |")[1].split("\n\n")[0].splitlines()[2:]
+    names = [name for row in rows for name in re.findall("`(.+?)`", row.split("|")[1])]
+    assert "deepseek-llm" in names
+    keys = pipelines.gguf_keys(PIPELINES["gpt2"](), model="gpt2")
+    text = " ".join(SAMPLES[2:8])
+    for name in names:
+        path = pipelines.write_gguf(tmp_path / "model.gguf", {**keys, "pre": name})
+        assert tool.replies(path, [{"ids": tool.encode(path, text)}]) == [{"text": text}], name
 
 
 @pytest.mark.parametrize("name", ["qwen", "llama2", "first"])

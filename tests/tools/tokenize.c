@@ -9,6 +9,7 @@
  * "seconds" is the best of "repeat" runs. A failure is {"error"}. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "engine/text/tokenizer.h"
@@ -66,18 +67,24 @@ static json_t *encode(const struct tokenizer *tokenizer, const json_t *request) 
                      "error", ok ? NULL : error.message);
 }
 
+static json_t *text_reply(const char *key, const char *bytes, size_t length) {
+    struct buffer text = {0};
+    utf8_append_valid(&text, bytes, length);
+    json_t *reply = json_pack("{ss%}", key, text.data, text.length);
+    buffer_free(&text);
+    return reply;
+}
+
 static json_t *decode(const struct tokenizer *tokenizer, const json_t *ids) {
     struct token_list tokens = {0};
     for (size_t i = 0; i < json_array_size(ids); i++) {
         token_list_push(&tokens, (int32_t)json_integer_value(json_array_get(ids, i)));
     }
-    struct buffer bytes = {0}, text = {0};
+    struct buffer bytes = {0};
     tokenizer_decode(tokenizer, tokens.ids, tokens.count, &bytes);
-    utf8_append_valid(&text, bytes.data, bytes.length);
-    json_t *reply = json_pack("{ss%}", "text", text.data, text.length);
+    json_t *reply = text_reply("text", bytes.data, bytes.length);
     token_list_free(&tokens);
     buffer_free(&bytes);
-    buffer_free(&text);
     return reply;
 }
 
@@ -111,7 +118,7 @@ int main(int argc, char **argv) {
         checkpoint_close(checkpoint);
     }
     if (!tokenizer) {
-        print_line(json_pack("{ss}", "error", error.message));
+        print_line(text_reply("error", error.message, strlen(error.message)));
         return EXIT_SUCCESS;
     }
     print_line(describe(tokenizer, opened - start, loaded - opened));
