@@ -11,11 +11,15 @@ struct chat_template;
 /* The tokenizer gives the template its bos_token and eos_token. */
 struct chat_template *chat_template_open(const char *source, const struct tokenizer *tokenizer,
                                          struct error *error);
+
+/* The same with the two tokens spelled out; either may be NULL. */
+struct chat_template *chat_template_parse(const char *source, const char *bos_token,
+                                          const char *eos_token, struct error *error);
 void chat_template_close(struct chat_template *template);
 
 struct chat_input {
     /* Already checked: a non-empty array of objects, each with a string `role` and a string
-     * `content`. Other keys reach the template as they are. */
+     * `content`. docs/templates.md says how they are adapted to the template. */
     const json_t *messages;
     const json_t *tools;     /* an array, or NULL */
     const json_t *variables; /* chat_template_kwargs, or NULL */
