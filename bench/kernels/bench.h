@@ -15,7 +15,7 @@ struct ceilings {
 struct bench {
     int n_threads;
     const char *isa;
-    const char *only; /* a case runs if its name has this in it */
+    const char *only; /* a family of cases runs if its name has this in it */
     struct probe *probe;
     json_t *cases;
     struct error error;
@@ -27,10 +27,18 @@ struct work {
     double read_bytes, int8_ops, f32_ops;
 };
 
+/* Which of these reads fastest differs between processors. */
+enum fetching {
+    FETCH_BY_HARDWARE,
+    FETCH_FOR_ONE_USE,
+    FETCH_TO_LEVEL_2,
+    FETCHING_COUNT,
+};
+
 /* The loops that find the ceilings of one instruction set. The arithmetic ones return how many
  * operations they did. */
 struct loops {
-    void (*read)(const uint8_t *bytes, size_t count, int n_streams);
+    void (*read)(const uint8_t *bytes, size_t count, enum fetching fetching);
     double (*int8)(int n_rounds);
     double (*f32)(int n_rounds);
 };
@@ -38,8 +46,8 @@ struct loops {
 struct probe *probe_open(int n_threads, struct error *error);
 void probe_close(struct probe *probe);
 
-/* Raises each ceiling to what the machine does now, if that is more. Takes about 50 ms. */
-void probe_raise(struct probe *probe, const char *isa, struct ceilings *ceilings);
+/* What the machine does now. Takes about 30 ms, and empties the caches. */
+struct ceilings probe_measure(struct probe *probe, const char *isa);
 
 /* A prepared backend, with `n_users` sequences that each have room for `context` tokens. */
 struct rig {
@@ -69,7 +77,7 @@ bool rig_run(struct rig *rig, struct load load, struct error *error);
 
 bool bench_wants(const struct bench *bench, const char *name);
 
-/* Times a load, if it is wanted, then prints and records the result. */
+/* Times a load, then prints and records the result. */
 bool bench_measure(struct bench *bench, const char *name, struct rig *rig, struct load load,
                    struct work work);
 

@@ -164,7 +164,8 @@ static void sketch_attention(struct sketch *sketch, const struct heads *heads) {
 static const struct sampling chat_sampling = {
     .temperature = 0.8F, .top_p = 0.95F, .top_k = 40, .repetition_penalty = 1};
 
-/* The prompts come first, so that decoding reads pages that exist. */
+/* The prompts come first, so that decoding reads pages that exist. Without the weights, one short
+ * sequence would stay in the processor's cache, so it is left out. */
 static bool measure_sequences(struct bench *bench, struct rig *rig, const char *family,
                               bool wants_output) {
     enum {
@@ -173,8 +174,8 @@ static bool measure_sequences(struct bench *bench, struct rig *rig, const char *
     };
     struct load prompt = {1, 0, PROMPT_TOKENS, wants_output};
     return rig_run(rig, (struct load){MAX_USERS, 0, CHAT_TOKENS, false}, &bench->error) &&
-           measure(bench, rig, family, "1 user at 320",
-                   (struct load){1, CHAT_TOKENS, 1, wants_output}) &&
+           (!wants_output ||
+            measure(bench, rig, family, "1 user at 320", (struct load){1, CHAT_TOKENS, 1, true})) &&
            measure(bench, rig, family, "16 users at 320",
                    (struct load){MAX_USERS, CHAT_TOKENS, 1, wants_output}) &&
            measure(bench, rig, family, "prompt of 2048", prompt) &&

@@ -5,7 +5,7 @@
 enum {
     N_CHAINS = 12, /* enough to hide the latency, and few enough for 16 registers */
     LINE_BYTES = 64,
-    AHEAD_BYTES = 2048,
+    AHEAD_BYTES = 4096,
 };
 
 #define EACH_CHAIN(i) UNROLLED for (int i = 0; (i) < N_CHAINS; (i)++)
@@ -15,14 +15,15 @@ static void keep(vword result) {
     (void)kept;
 }
 
-static void read_streams(const uint8_t *bytes, size_t count, int n_streams) {
-    size_t stream_bytes = count / (size_t)n_streams;
+static void read_lines(const uint8_t *bytes, size_t count, enum fetching fetching) {
     vword sum = {0};
-    for (size_t at = 0; at < stream_bytes; at += LINE_BYTES) {
-        for (const uint8_t *line = bytes + at; line < bytes + count; line += stream_bytes) {
+    for (const uint8_t *line = bytes; line < bytes + count; line += LINE_BYTES) {
+        if (fetching == FETCH_FOR_ONE_USE) {
+            __builtin_prefetch(line + AHEAD_BYTES, 0, 0);
+        } else if (fetching == FETCH_TO_LEVEL_2) {
             __builtin_prefetch(line + AHEAD_BYTES, 0, 2);
-            sum += vec_load_words(line);
         }
+        sum += vec_load_words(line);
     }
     keep(sum);
 }
@@ -60,4 +61,4 @@ static double multiply_f32(int n_rounds) {
     return 2.0 * LANES * N_CHAINS * n_rounds;
 }
 
-const struct loops ISA_NAME(loops) = {read_streams, multiply_int8, multiply_f32};
+const struct loops ISA_NAME(loops) = {read_lines, multiply_int8, multiply_f32};

@@ -9,8 +9,9 @@
 
 enum {
     MIN_SAMPLES = 3,
-    MAX_SAMPLES = 15,
-    CASE_NS = 300000000,
+    MAX_SAMPLES = 9,
+    SAMPLE_NS = 20000000, /* a shorter load is repeated */
+    CASE_NS = 400000000,
     MAX_THREADS = 1024,
     MAX_MODELS = 8,
 };
@@ -35,50 +36,68 @@ static int compare_doubles(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static void record(struct bench *bench, const char *name, struct work work,
-                   struct ceilings ceilings, double *seconds, int n_samples) {
-    json_t *samples = json_array();
-    for (int i = 0; i < n_samples; i++) {
-        json_array_append_new(samples, json_real(seconds[i] * 1e3));
-    }
-    qsort(seconds, (size_t)n_samples, sizeof *seconds, compare_doubles);
-    double median = (seconds[(n_samples - 1) / 2] + seconds[n_samples / 2]) / 2;
-    double read_share = work.read_bytes / ceilings.read_bytes / median;
-    double peak_share =
-        (work.int8_ops / ceilings.int8_ops + work.f32_ops / ceilings.f32_ops) / median;
-    printf("%-46s %9.3f %9.0f %5.0f%% %5.0f%% %6.1f %6.0f %5.0f\n", name, median * 1e3,
-           work.n_tokens / median, 100 * read_share, 100 * peak_share, ceilings.read_bytes / 1e9,
-           ceilings.int8_ops / 1e9, ceilings.f32_ops / 1e9);
-    fflush(stdout);
-    json_array_append_new(bench->cases,
-                          json_pack("{ss ss sf sf sf sf s{si sf sf sf} s{sf sf sf} so}", "name",
-                                    name, "isa", bench->isa, "median_ms", median * 1e3, "tok_s",
-                                    work.n_tokens / median, "read_share", read_share, "peak_share",
-                                    peak_share, "work", "tokens", work.n_tokens, "read_bytes",
-                                    work.read_bytes, "int8_ops", work.int8_ops, "f32_ops",
-                                    work.f32_ops, "ceilings", "read_bytes_s", ceilings.read_bytes,
-                                    "int8_ops_s", ceilings.int8_ops, "f32_ops_s", ceilings.f32_ops,
-                                    "samples_ms", samples));
+/* One number from each sample of a case. */
+struct series {
+    double values[MAX_SAMPLES];
+};
+
+static double median(struct series series, int count) {
+    qsort(series.values, (size_t)count, sizeof *series.values, compare_doubles);
+    return (series.values[(count - 1) / 2] + series.values[count / 2]) / 2;
 }
 
-/* Ceilings drift with the machine's other load, so each case has its own: the higher of one
- * measured just before and one just after. */
+/* Ceilings drift with the machine's other load, so each sample has its own, measured just before.
+ */
+struct sample {
+    struct ceilings ceilings;
+    double seconds;
+};
+
+static void record(struct bench *bench, const char *name, struct work work,
+                   const struct sample *samples, int count) {
+    struct series seconds, read_shares, peak_shares, bandwidths;
+    json_t *rows = json_array();
+    for (int i = 0; i < count; i++) {
+        struct ceilings ceilings = samples[i].ceilings;
+        double least_seconds = work.int8_ops / ceilings.int8_ops + work.f32_ops / ceilings.f32_ops;
+        seconds.values[i] = samples[i].seconds;
+        bandwidths.values[i] = ceilings.read_bytes;
+        read_shares.values[i] = work.read_bytes / ceilings.read_bytes / samples[i].seconds;
+        peak_shares.values[i] = least_seconds / samples[i].seconds;
+        json_array_append_new(rows, json_pack("[ffff]", samples[i].seconds * 1e3,
+                                              ceilings.read_bytes / 1e9, ceilings.int8_ops / 1e9,
+                                              ceilings.f32_ops / 1e9));
+    }
+    double ms = 1e3 * median(seconds, count), tok_s = work.n_tokens * 1e3 / ms;
+    double read_share = median(read_shares, count), peak_share = median(peak_shares, count);
+    printf("%-56s %9.3f %8.0f %5.0f%% %5.0f%% %6.1f\n", name, ms, tok_s, 100 * read_share,
+           100 * peak_share, median(bandwidths, count) / 1e9);
+    fflush(stdout);
+    json_array_append_new(bench->cases,
+                          json_pack("{ss ss sf sf sf sf s{si sf sf sf} so}", "name", name, "isa",
+                                    bench->isa, "ms", ms, "tok_s", tok_s, "read_share", read_share,
+                                    "peak_share", peak_share, "work", "tokens", work.n_tokens,
+                                    "read_bytes", work.read_bytes, "int8_ops", work.int8_ops,
+                                    "f32_ops", work.f32_ops, "samples", rows));
+}
+
 bool bench_measure(struct bench *bench, const char *name, struct rig *rig, struct load load,
                    struct work work) {
-    struct ceilings ceilings = {0};
-    probe_raise(bench->probe, bench->isa, &ceilings);
-    double seconds[MAX_SAMPLES];
-    int n_samples = 0;
+    struct sample samples[MAX_SAMPLES];
+    int count = 0;
     int64_t end_ns = clock_now_ns() + CASE_NS;
-    while (n_samples < MIN_SAMPLES || (n_samples < MAX_SAMPLES && clock_now_ns() < end_ns)) {
-        int64_t start_ns = clock_now_ns();
-        if (!rig_run(rig, load, &bench->error)) {
-            return false;
+    while (count < MIN_SAMPLES || (count < MAX_SAMPLES && clock_now_ns() < end_ns)) {
+        struct ceilings ceilings = probe_measure(bench->probe, bench->isa);
+        int64_t start_ns = clock_now_ns(), elapsed_ns = 0;
+        int n_runs = 0;
+        for (; elapsed_ns < SAMPLE_NS; n_runs++, elapsed_ns = clock_now_ns() - start_ns) {
+            if (!rig_run(rig, load, &bench->error)) {
+                return false;
+            }
         }
-        seconds[n_samples++] = (double)(clock_now_ns() - start_ns) / 1e9;
+        samples[count++] = (struct sample){ceilings, (double)elapsed_ns / 1e9 / n_runs};
     }
-    probe_raise(bench->probe, bench->isa, &ceilings);
-    record(bench, name, work, ceilings, seconds, n_samples);
+    record(bench, name, work, samples, count);
     return true;
 }
 
@@ -96,9 +115,10 @@ static json_t *processor_name(void) {
 
 static bool write_report(struct bench *bench, const char *path) {
     json_t *report =
-        json_pack("{so sb ss si sO}", "device", processor_name(), "simulated", false, "compiler",
-                  __VERSION__, "threads", bench->n_threads, "cases", bench->cases);
-    bool written = json_dump_file(report, path, JSON_INDENT(1) | JSON_REAL_PRECISION(5)) == 0;
+        json_pack("{so sb ss si s[ssss] sO}", "device", processor_name(), "simulated", false,
+                  "compiler", __VERSION__, "threads", bench->n_threads, "sample_columns", "ms",
+                  "read_gb_s", "int8_gop_s", "f32_gop_s", "cases", bench->cases);
+    bool written = json_dump_file(report, path, JSON_COMPACT | JSON_REAL_PRECISION(5)) == 0;
     json_decref(report);
     return written || error_set(&bench->error, "cannot write %s", path);
 }
@@ -138,8 +158,7 @@ static bool parse(int argc, char **argv, struct bench *bench, struct options *op
 static bool run_cases(struct bench *bench, const struct options *options) {
     char title[64];
     snprintf(title, sizeof title, "%s, threads: %d", bench->isa, bench->n_threads);
-    printf("%-46s %9s %9s %6s %6s %6s %6s %5s\n", title, "ms", "tok/s", "read", "peak", "GB/s",
-           "int8", "f32");
+    printf("%-56s %9s %8s %6s %6s %6s\n", title, "ms", "tok/s", "read", "peak", "GB/s");
     bool ran = bench_matmul(bench) && bench_attention(bench) && bench_sampling(bench);
     for (int i = 0; ran && i < options->n_models; i++) {
         ran = bench_model(bench, options->models[i]);

@@ -8,10 +8,9 @@
 #include "kernels/cpu/pool.h"
 
 enum {
-    READ_BYTES = 512 << 20,
+    READ_BYTES = 400 << 20,
     TASK_BYTES = 1 << 20,
-    MAX_STREAMS = 4,
-    TASKS_PER_THREAD = 64,
+    TASKS_PER_THREAD = 32,
     TASK_ROUNDS = 20000,
 };
 
@@ -26,7 +25,7 @@ struct probe {
 struct job {
     const struct loops *loops;
     const uint8_t *bytes;
-    int n_streams;
+    enum fetching fetching;
     double (*multiply)(int n_rounds);
 };
 
@@ -68,7 +67,7 @@ void probe_close(struct probe *probe) {
 static void read_task(const void *context, int task, int thread) {
     (void)thread;
     const struct job *job = context;
-    job->loops->read(job->bytes + (size_t)task * TASK_BYTES, TASK_BYTES, job->n_streams);
+    job->loops->read(job->bytes + (size_t)task * TASK_BYTES, TASK_BYTES, job->fetching);
 }
 
 static void multiply_task(const void *context, int task, int thread) {
@@ -88,12 +87,14 @@ static double ops_per_second(struct probe *probe, double (*multiply)(int n_round
                                                     (struct job){.multiply = multiply});
 }
 
-void probe_raise(struct probe *probe, const char *isa, struct ceilings *ceilings) {
+struct ceilings probe_measure(struct probe *probe, const char *isa) {
+    struct ceilings ceilings = {0};
     struct job job = {.loops = find_loops(cpu_backend_isas()[0]), .bytes = probe->bytes};
-    for (job.n_streams = 1; job.n_streams <= MAX_STREAMS; job.n_streams *= 2) {
+    for (; job.fetching < FETCHING_COUNT; job.fetching++) {
         double rate = TASK_BYTES * tasks_per_second(probe, READ_BYTES / TASK_BYTES, read_task, job);
-        ceilings->read_bytes = fmax(ceilings->read_bytes, rate);
+        ceilings.read_bytes = fmax(ceilings.read_bytes, rate);
     }
-    ceilings->int8_ops = fmax(ceilings->int8_ops, ops_per_second(probe, find_loops(isa)->int8));
-    ceilings->f32_ops = fmax(ceilings->f32_ops, ops_per_second(probe, find_loops(isa)->f32));
+    ceilings.int8_ops = ops_per_second(probe, find_loops(isa)->int8);
+    ceilings.f32_ops = ops_per_second(probe, find_loops(isa)->f32);
+    return ceilings;
 }

@@ -37,6 +37,16 @@ VECTOR_FN float greatest_magnitude(const float *values, int count) {
     return float_from_bits(vec_greatest_word(greatest));
 }
 
+/* A group's product starts from a sum that takes the zero of its codes away. In a narrow sum, each
+ * half has two columns of every quad. */
+VECTOR_FN uint32_t starting_sum(vword terms) {
+    if (!NARROW_SUMS) {
+        return vec_sum_words(terms);
+    }
+    vword upper = (vword)((vec_lane_numbers() & 2) != 0);
+    return (vec_sum_words(terms & ~upper) & 0xFFFFU) | vec_sum_words(terms & upper) << 16;
+}
+
 VECTOR_FN void quantize_block(struct layout layout, int code_zero, const float *values,
                               uint8_t *block) {
     float magnitude = greatest_magnitude(values, layout.block_columns);
@@ -59,8 +69,7 @@ VECTOR_FN void quantize_block(struct layout layout, int code_zero, const float *
             uint16_t sum = (uint16_t)vec_sum_words(total);
             memcpy(sums + 2 * (g / 4 * 4 + g % 2 * 2 + g / 2 % 2), &sum, sizeof sum);
         } else {
-            /* A product of codes starts from this, which takes their zero away. */
-            uint32_t start = vec_sum_words(total) * (uint32_t)-code_zero;
+            uint32_t start = starting_sum(total * (uint32_t)-code_zero);
             memcpy(sums + 4 * g, &start, sizeof start);
         }
     }

@@ -72,76 +72,58 @@ VECTOR_FN vword load_quad(struct layout layout, const uint8_t *run, int quad) {
     return codes;
 }
 
-/* Adds to `dots` the products of one group of a run with `codes`, the first token's for that run.
+/* Adds to `dots` the products of some quads of a run with `codes`, the first token's for that run.
  */
-VECTOR_FN void add_group_dots(struct layout layout, int n_tokens, const uint8_t *run, int group,
-                              const uint8_t *codes, tile_dots dots) {
-    int stride = layout_activation_bytes(layout);
-    int n_quads = layout.group_columns / 4;
-    bool narrow = NARROW_SUMS && layout.bits < 8;
-    /* A quad adds at most 2 * 127 * (2^bits - 1) to a 16-bit sum. */
-    int quads_per_sum = narrow ? smaller(128 >> layout.bits, n_quads) : n_quads;
+VECTOR_FN void add_quads(struct layout layout, int n_tokens, const uint8_t *run, int first_quad,
+                         int n_quads, const uint8_t *codes, tile_dots dots) {
     UNROLLED
-    for (int first = group * n_quads; first < (group + 1) * n_quads; first += quads_per_sum) {
-        tile_dots halves = {{{0}}};
-        UNROLLED
-        for (int quad = first; quad < first + quads_per_sum; quad++) {
-            vword weights[TILE_VECTORS];
-            EACH_VECTOR (v) {
-                weights[v] = load_quad(layout, run + v * VECTOR_BYTES, quad);
-            }
-            EACH_TOKEN (t, n_tokens) {
-                vword bytes = vec_splat_word(codes + t * stride + 4 * quad);
-                EACH_VECTOR (v) {
-                    if (narrow) {
-                        halves[t][v] = vec_dot_narrow(halves[t][v], weights[v], bytes);
-                    } else {
-                        dots[t][v] = vec_dot_bytes(dots[t][v], weights[v], bytes);
-                    }
-                }
-            }
+    for (int quad = first_quad; quad < first_quad + n_quads; quad++) {
+        vword weights[TILE_VECTORS];
+        EACH_VECTOR (v) {
+            weights[v] = load_quad(layout, run + v * VECTOR_BYTES, quad);
         }
         EACH_TOKEN (t, n_tokens) {
+            vword bytes = vec_splat_word(codes + t * layout_activation_bytes(layout) + 4 * quad);
             EACH_VECTOR (v) {
-                dots[t][v] += vec_widen(halves[t][v]);
+                dots[t][v] = layout.bits == 8 ? vec_dot_bytes(dots[t][v], weights[v], bytes)
+                                              : vec_dot_narrow(dots[t][v], weights[v], bytes);
             }
         }
     }
 }
 
-/* The sum over a block's groups of group scale * codes . activations. */
-VECTOR_FN void sum_groups(struct layout layout, int n_tokens, struct pass *pass, tile_sums sums) {
-    int stride = layout_activation_bytes(layout);
-    int groups_per_run = RUN_COLUMNS / layout.group_columns;
+/* Adds to `totals` a group's products with the activations, times its scale if it has one. */
+VECTOR_FN void add_group(struct layout layout, int n_tokens, const struct pass *pass, int run,
+                         int group_in_run, tile_dots totals) {
+    int group = run * (RUN_COLUMNS / layout.group_columns) + group_in_run;
+    const uint8_t *codes =
+        pass->weights + layout_runs_at(layout) * TILE_ROWS + run * layout.bits * WORD_BYTES;
+    const uint8_t *scales = pass->weights + (layout_group_scales_at(layout) + group) * TILE_ROWS;
+    const uint8_t *start = pass->activations + layout.block_columns + 4 + 4 * group;
     bool has_zero = !layout.has_offsets && !(layout.bits == 8 && SIGNED_BYTES);
-    const uint8_t *run = pass->weights + layout_runs_at(layout) * TILE_ROWS;
-    const uint8_t *scales = pass->weights + layout_group_scales_at(layout) * TILE_ROWS;
-    const uint8_t *starts = pass->activations + layout.block_columns + sizeof(float);
-#pragma GCC unroll 1
-    for (int column = 0; column < layout.block_columns; column += RUN_COLUMNS) {
-        fetch_ahead(pass);
-        UNROLLED
-        for (int group = 0; group < groups_per_run; group++) {
-            tile_dots dots;
-            EACH_TOKEN (t, n_tokens) {
-                EACH_VECTOR (v) {
-                    dots[t][v] = has_zero ? vec_splat_word(starts + t * stride) : (vword){0};
-                }
-            }
-            add_group_dots(layout, n_tokens, run, group, pass->activations + column, dots);
+    /* A narrow sum holds 16 products of 4 bits and a sign. Only 5 bits with no zero exceed that. */
+    int n_quads = layout.group_columns / 4;
+    int n_at_once = NARROW_SUMS && layout.has_offsets ? 128 >> layout.bits : n_quads;
+    UNROLLED
+    for (int quad = 0; quad < n_quads; quad += n_at_once) {
+        tile_dots dots;
+        EACH_TOKEN (t, n_tokens) {
             EACH_VECTOR (v) {
-                EACH_TOKEN (t, n_tokens) {
-                    vfloat dot = vec_to_float(dots[t][v]);
-                    sums[t][v] = layout_groups(layout) == 1
-                                     ? dot
-                                     : vec_fma(dot, vec_to_float(vec_load_i8(scales + v * LANES)),
-                                               sums[t][v]);
-                }
+                dots[t][v] = has_zero ? vec_splat_word(start + t * layout_activation_bytes(layout))
+                                      : (vword){0};
             }
-            starts += sizeof(uint32_t);
-            scales += TILE_ROWS;
         }
-        run += layout.bits * WORD_BYTES;
+        add_quads(layout, n_tokens, codes, group_in_run * n_quads + quad, n_at_once,
+                  pass->activations + run * RUN_COLUMNS, dots);
+        EACH_VECTOR (v) {
+            EACH_TOKEN (t, n_tokens) {
+                vword dot = dots[t][v];
+                totals[t][v] += layout_groups(layout) > 1
+                                    ? vec_widen_times(dot, vec_load_i8(scales + v * LANES))
+                                : layout.bits == 8 ? dot
+                                                   : vec_widen(dot);
+            }
+        }
     }
 }
 
@@ -159,14 +141,22 @@ VECTOR_FN vfloat sum_offsets(struct layout layout, const uint8_t *offsets, const
 
 VECTOR_FN void add_coded_block(struct layout layout, int n_tokens, struct pass *pass,
                                tile_sums sums) {
-    tile_sums block_sums = {{{0}}};
-    sum_groups(layout, n_tokens, pass, block_sums);
+    tile_dots totals = {{{0}}};
+    int n_runs = layout.block_columns / RUN_COLUMNS;
+#pragma GCC unroll 1
+    for (int run = 0; run < n_runs; run++) {
+        fetch_ahead(pass);
+        add_group(layout, n_tokens, pass, run, 0, totals);
+        if (layout.group_columns < RUN_COLUMNS) {
+            add_group(layout, n_tokens, pass, run, 1, totals);
+        }
+    }
     const uint8_t *weights = pass->weights;
     EACH_TOKEN (t, n_tokens) {
         const uint8_t *tail =
             pass->activations + t * layout_activation_bytes(layout) + layout.block_columns;
         EACH_VECTOR (v) {
-            vfloat sum = block_sums[t][v] * vec_load_f16(weights + 2 * v * LANES);
+            vfloat sum = vec_to_float(totals[t][v]) * vec_load_f16(weights + 2 * v * LANES);
             if (layout.has_offsets) {
                 const uint8_t *offsets =
                     weights + layout_group_offsets_at(layout) * TILE_ROWS + v * VECTOR_BYTES;

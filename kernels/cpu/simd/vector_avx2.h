@@ -8,7 +8,7 @@
 #define ISA_TITLE "AVX2"
 
 enum {
-    TILE_TOKENS = 4,
+    TILE_TOKENS = 6,
     NARROW_SUMS = true,
     SIGNED_BYTES = true,
 };
@@ -73,6 +73,11 @@ VECTOR_FN vword vec_dot_bytes(vword sum, vword codes, vword bytes) {
     __m256i products = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)codes),
                                             _mm256_sign_epi8((__m256i)bytes, (__m256i)codes));
     return vec_settled((__m256i)(sum + vec_widen((vword)products)));
+}
+
+VECTOR_FN vword vec_widen_times(vword sum, vword factor) {
+    __m256i twice = _mm256_blend_epi16((__m256i)factor, (__m256i)(factor << 16), 0xAA);
+    return (vword)_mm256_madd_epi16((__m256i)sum, twice);
 }
 
 VECTOR_FN vword vec_dot_halves(vword sum, vword a, vword b) {

@@ -8,7 +8,7 @@
 #define ISA_TITLE "AVX-512 VNNI"
 
 enum {
-    TILE_TOKENS = 8,
+    TILE_TOKENS = 6,
     NARROW_SUMS = false,
     SIGNED_BYTES = false,
 };
@@ -61,6 +61,10 @@ VECTOR_FN vword vec_dot_narrow(vword sum, vword codes, vword bytes) {
 
 VECTOR_FN vword vec_widen(vword sum) {
     return sum;
+}
+
+VECTOR_FN vword vec_widen_times(vword sum, vword factor) {
+    return sum * factor;
 }
 
 VECTOR_FN vword vec_dot_halves(vword sum, vword a, vword b) {

@@ -95,6 +95,10 @@ VECTOR_FN vword vec_dot_bytes(vword sum, vword codes, vword bytes) {
     return sum + vec_widen(vec_dot_narrow((vword){0}, codes, bytes));
 }
 
+VECTOR_FN vword vec_widen_times(vword sum, vword factor) {
+    return vec_widen(sum) * factor;
+}
+
 VECTOR_FN vword vec_dot_halves(vword sum, vword a, vword b) {
     return sum + vec_even_halves(a) * vec_even_halves(b) + vec_odd_halves(a) * vec_odd_halves(b);
 }
