@@ -27,6 +27,10 @@ static float tempered(const struct sampling *sampling, const struct ref_candidat
     return (sorted[rank].score - sorted[0].score) / sampling->temperature;
 }
 
+static double mass(const struct sampling *sampling, const struct ref_candidate *sorted, int rank) {
+    return exp((double)tempered(sampling, sorted, rank));
+}
+
 static int with_ties(const struct ref_candidate *sorted, int n_kept, int count) {
     while (n_kept < count && sorted[n_kept].score == sorted[n_kept - 1].score) {
         n_kept++;
@@ -36,7 +40,7 @@ static int with_ties(const struct ref_candidate *sorted, int n_kept, int count) 
 
 static int count_kept(const struct sampling *sampling, const struct ref_candidate *sorted,
                       int count) {
-    while (count > 1 && exp(tempered(sampling, sorted, count - 1)) < sampling->min_p) {
+    while (count > 1 && mass(sampling, sorted, count - 1) < sampling->min_p) {
         count--;
     }
     if (sampling->top_k > 0 && sampling->top_k < count) {
@@ -47,11 +51,11 @@ static int count_kept(const struct sampling *sampling, const struct ref_candidat
     }
     double total = 0, held = 0;
     for (int rank = 0; rank < count; rank++) {
-        total += exp(tempered(sampling, sorted, rank));
+        total += mass(sampling, sorted, rank);
     }
     int n_kept = 0;
     do {
-        held += exp(tempered(sampling, sorted, n_kept++));
+        held += mass(sampling, sorted, n_kept++);
     } while (n_kept < count && held < sampling->top_p * total);
     return with_ties(sorted, n_kept, count);
 }

@@ -138,8 +138,8 @@ static struct step_record *play_subject(struct scenario *scenario, const struct 
     return backend ? scenario_play(scenario, backend, mode, error) : NULL;
 }
 
-static bool judge(struct scenario *scenario, const struct op_subject *subject, double *worst,
-                  struct error *error) {
+bool scenario_judge(struct scenario *scenario, const struct op_subject *subject, double *worst,
+                    struct error *error) {
     *worst = INFINITY;
     struct step_record *expected = scenario_play(scenario, ref_backend_open(), PLAY_WHOLE, error);
     struct step_record *got = expected ? play_subject(scenario, subject, PLAY_WHOLE, error) : NULL;
@@ -169,7 +169,7 @@ bool op_case_run(int index, const struct op_subject *subject, double *worst, str
     }
     struct scenario *scenario = scenario_new(seed);
     op_case->build(scenario, op_case->settings);
-    bool ok = judge(scenario, subject, worst, error);
+    bool ok = scenario_judge(scenario, subject, worst, error);
     scenario_free(scenario);
     return ok || error_wrap(error, "%s", op_case->name);
 }

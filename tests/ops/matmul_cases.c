@@ -124,8 +124,10 @@ static void build_tied(struct scenario *scenario, const void *opaque) {
     scenario_op(scenario,
                 (struct op){OP_MATMUL, last, logits,
                             .matmul = {scenario_norm(scenario, columns), 1, {{table, NO_WEIGHT}}}});
+    /* BF16 may be held as F16, which rounds the very smallest weights. */
+    double float_tolerance = format == FORMAT_BF16 ? 1e-5 : 1e-9;
     scenario->tolerances[hidden] = scenario->tolerances[last] =
-        format_is_quantized(format) ? 4e-3 : 1e-9;
+        format_is_quantized(format) ? 4e-3 : float_tolerance;
     scenario->tolerances[logits] = format_tolerance(format, settings);
 
     static const struct {

@@ -6,6 +6,7 @@
 #define SLUICE_TESTS_OPS_SCENARIO_H
 
 #include "kernels/host.h"
+#include "tests/ops/cases.h"
 #include "tests/support/random.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -73,7 +74,8 @@ extern const struct op_family matmul_family, attention_family, model_family, sam
 
 struct scenario *scenario_new(uint64_t seed);
 void scenario_free(struct scenario *scenario);
-void *scenario_alloc(struct scenario *scenario, int count, size_t size);
+void *scenario_alloc(struct scenario *scenario, int count, size_t size)
+    __attribute__((returns_nonnull));
 float scenario_uniform(struct scenario *scenario, float low, float high);
 
 /* The plan. These return an index. A matrix roughly keeps the size of what it multiplies. */
@@ -99,5 +101,9 @@ int32_t *scenario_span(struct scenario *scenario, int seat, int n_rows, bool wan
 
 /* After the spans. Returns the values, [n_tokens][width], uniform between -size and size. */
 float *scenario_input(struct scenario *scenario, int buffer, float size);
+
+/* What op_case_run() does with the scenario of a case. */
+bool scenario_judge(struct scenario *scenario, const struct op_subject *subject, double *worst,
+                    struct error *error);
 
 #endif
