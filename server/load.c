@@ -42,8 +42,7 @@ static bool open_template(struct loaded *loaded, const struct config *config,
     }
     return config->chat_template_file
                ? error_wrap(error, "%s", config->chat_template_file)
-               : error_wrap(error, "%s: its chat template, which --chat-template can replace",
-                            config->model);
+               : error_wrap(error, "%s (--chat-template replaces its template)", config->model);
 }
 
 bool load_open(struct loaded *loaded, const struct config *config, struct error *error) {
@@ -70,9 +69,7 @@ bool load_open(struct loaded *loaded, const struct config *config, struct error 
 }
 
 void load_close(struct loaded *loaded) {
-    if (loaded->chat_template) {
-        chat_template_close(loaded->chat_template);
-    }
+    chat_template_close(loaded->chat_template);
     if (loaded->engine) {
         engine_close(loaded->engine);
     }

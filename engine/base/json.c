@@ -91,7 +91,7 @@ static void scan_word(struct scan *scan) {
     }
 }
 
-static size_t scan_document(struct scan *scan, size_t max_values) {
+static bool scan_document(struct scan *scan, size_t max_values) {
     size_t n_values = 0;
     /* A key counts as a value until its colon, so the count may be one too high on the way. */
     while (scan->at < scan->end && (n_values == 0 || n_values - 1 <= max_values)) {
@@ -108,7 +108,7 @@ static size_t scan_document(struct scan *scan, size_t max_values) {
             n_values -= c == ':' && n_values > 0;
         }
     }
-    return n_values;
+    return n_values <= max_values;
 }
 
 static json_t *load(const char *text, size_t length, struct error *error) {
@@ -129,7 +129,7 @@ static json_t *parse(struct scan scan, size_t max_values, struct error *error) {
     }
     scan.uncopied = scan.at;
     json_t *value = NULL;
-    if (scan_document(&scan, max_values) > max_values) {
+    if (!scan_document(&scan, max_values)) {
         error_set(error, "the JSON holds more than %zu values", max_values);
     } else if (scan.mended.data) {
         replace(&scan, scan.end, scan.end, "");
@@ -145,14 +145,6 @@ json_t *json_parse(const char *text, size_t length, size_t max_values, struct er
     text = length ? text : "";
     struct scan scan = {.at = text, .end = text + length, .wide_prefix = "", .wide_suffix = ".0"};
     return parse(scan, max_values, error);
-}
-
-size_t json_count_values(const char *text, size_t length) {
-    struct scan scan = {
-        .at = text, .end = text + length, .uncopied = text, .wide_prefix = "", .wide_suffix = ""};
-    size_t n_values = scan_document(&scan, SIZE_MAX);
-    buffer_free(&scan.mended);
-    return n_values;
 }
 
 bool json_parse_wide_member(const char *text, size_t length, const char *key, uint64_t *value) {

@@ -13,9 +13,6 @@
  * error is ASCII and quotes nothing from the text. */
 json_t *json_parse(const char *text, size_t length, size_t max_values, struct error *error);
 
-/* What json_parse() holds against `max_values`. */
-size_t json_count_values(const char *text, size_t length);
-
 /* Reads exactly what json_parse() rounded to a real: a member of the document's top-level object.
  * False unless that is written as an integer from 2^63 to 2^64 - 1. Costs a second parse. */
 bool json_parse_wide_member(const char *text, size_t length, const char *key, uint64_t *value);

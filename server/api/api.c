@@ -4,6 +4,10 @@
 
 #include "engine/base/json.h"
 
+enum {
+    MAX_JSON_VALUES = 1 << 20,
+};
+
 static void read_model_name(struct api_call *call) {
     const json_t *name = fields_typed(&call->fields, "model", JSON_STRING);
     size_t length = json_string_length(name);
@@ -13,7 +17,7 @@ static void read_model_name(struct api_call *call) {
 
 void api_call_post(struct api_call *call, api_endpoint *endpoint) {
     struct error cause;
-    json_t *body = json_parse(call->body.data, call->body.length, API_MAX_JSON_VALUES, &cause);
+    json_t *body = json_parse(call->body.data, call->body.length, MAX_JSON_VALUES, &cause);
     call->fields = (struct fields){.object = body, .error = &call->error};
     if (!body) {
         api_fail(&call->error, API_BAD_REQUEST, NULL, NULL, "request body: %s", cause.message);

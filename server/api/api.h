@@ -9,10 +9,6 @@
 #include "server/api/fields.h"
 #include "server/chat/prompt.h"
 
-enum {
-    API_MAX_JSON_VALUES = 1 << 20,
-};
-
 /* What is being served. It owns nothing. */
 struct api_model {
     const char *const *names;
@@ -31,6 +27,7 @@ struct request {
     const char *model_name;
     bool stream, include_usage;
     bool skip_special_tokens;
+    bool starts_text; /* a new message, as against the continuation of a prompt's text */
 };
 
 /* Owns its body and its outcome. */

@@ -1,7 +1,5 @@
-/* Messages are rebuilt from their known fields, in the form that templates are written for. */
+/* Messages are rebuilt from their known fields, so that no unknown key can change the prompt. */
 #include "server/api/messages.h"
-
-#include "engine/base/json.h"
 
 static const char *const roles[] = {"system", "developer", "user", "assistant", "tool", NULL};
 
@@ -43,28 +41,17 @@ static json_t *read_content(const struct fields *message, bool required) {
     return joined;
 }
 
-/* Clients replay arguments as a string, and templates want an object. One that does not parse, as
- * when max_tokens cut it, stays a string. */
-static json_t *read_arguments(const struct fields *function, size_t *values_left) {
+/* A string, as OpenAI has it, or the object that some clients send. */
+static json_t *read_arguments(const struct fields *function) {
     json_t *given = fields_get(function, "arguments");
-    if (!given || json_is_text(given, "")) {
-        return json_object();
+    if (!given) {
+        return json_string("{}");
     }
-    if (json_is_object(given) || !fields_typed(function, "arguments", JSON_STRING)) {
-        return json_incref(given);
-    }
-    const char *text = json_string_value(given);
-    size_t length = json_string_length(given);
-    json_t *parsed = json_parse(text, length, *values_left, &(struct error){0});
-    if (!json_is_object(parsed)) {
-        json_decref(parsed);
-        return json_incref(given);
-    }
-    *values_left -= json_count_values(text, length);
-    return parsed;
+    return json_incref(json_is_object(given) ? given
+                                             : fields_typed(function, "arguments", JSON_STRING));
 }
 
-static json_t *read_tool_calls(const struct fields *message, size_t n_calls, size_t *values_left) {
+static json_t *read_tool_calls(const struct fields *message, size_t n_calls) {
     json_t *calls = json_array();
     for (size_t i = 0; i < n_calls && fields_ok(message); i++) {
         struct fields given = fields_element(message, "tool_calls", i);
@@ -76,7 +63,7 @@ static json_t *read_tool_calls(const struct fields *message, size_t n_calls, siz
         json_object_set_new(call, "function",
                             json_pack("{s:O*,s:o}", "name",
                                       fields_required(&function, "name", JSON_STRING), "arguments",
-                                      read_arguments(&function, values_left)));
+                                      read_arguments(&function)));
         json_array_append_new(calls, call);
     }
     return calls;
@@ -93,7 +80,7 @@ static json_t *read_role(const struct fields *message) {
     return NULL;
 }
 
-static json_t *read_message(const struct fields *given, size_t *values_left) {
+static json_t *read_message(const struct fields *given) {
     json_t *message = json_object();
     json_t *role = read_role(given);
     json_object_set(message, "role", role);
@@ -102,10 +89,9 @@ static json_t *read_message(const struct fields *given, size_t *values_left) {
     copy_string(given, "tool_call_id", message, "tool_call_id");
     copy_string(given, fields_either(given, "reasoning_content", "reasoning"), message,
                 "reasoning_content");
-    /* Templates test for the key, so an empty list must leave none. */
     size_t n_calls = json_array_size(fields_typed(given, "tool_calls", JSON_ARRAY));
     if (n_calls) {
-        json_object_set_new(message, "tool_calls", read_tool_calls(given, n_calls, values_left));
+        json_object_set_new(message, "tool_calls", read_tool_calls(given, n_calls));
     }
     if (fields_get(given, "function_call")) {
         fields_refuse(given, "function_call", "the older form of tool_calls");
@@ -119,10 +105,9 @@ static json_t *read_messages(const struct fields *fields) {
         fields_fail(fields, "messages", "must not be empty");
     }
     json_t *messages = json_array();
-    size_t values_left = API_MAX_JSON_VALUES; /* for the JSON inside all their strings */
     for (size_t i = 0; i < n_messages && fields_ok(fields); i++) {
         struct fields given = fields_element(fields, "messages", i);
-        json_array_append_new(messages, read_message(&given, &values_left));
+        json_array_append_new(messages, read_message(&given));
     }
     return messages;
 }
@@ -159,10 +144,11 @@ void messages_render(struct api_call *call, struct chat_prompt *prompt) {
                     "need a chat template, and this model has none: use /v1/completions, or start "
                     "the server with --chat-template");
     }
+    call->request.starts_text = input.add_generation_prompt;
     struct error cause;
     if (fields_ok(fields) &&
         !chat_template_render(call->model->chat_template, &input, prompt, &cause)) {
-        fields_fail(fields, "messages", "were refused by the chat template: %s", cause.message);
+        fields_fail(fields, "messages", "cannot be rendered: %s", cause.message);
     }
     json_decref(variables);
     json_decref(messages);

@@ -47,7 +47,16 @@ static void add_token(struct reply *reply, const struct sampled *sampled) {
         reply->held[reply->n_held++] =
             (struct reply_token){*sampled, reply->n_bytes, reply->n_characters};
     }
-    if (!request->skip_special_tokens || !tokenizer_is_special(reply->tokenizer, sampled->token)) {
+    if (request->skip_special_tokens && tokenizer_is_special(reply->tokenizer, sampled->token)) {
+        return;
+    }
+    if (request->starts_text && reply->timings.generated_tokens == 1) {
+        /* Decoding drops the space that SentencePiece puts in front of a text. */
+        struct buffer first = {0};
+        tokenizer_decode(reply->tokenizer, &sampled->token, 1, &first);
+        utf8_assembler_feed(&reply->assembler, first.data, first.length, &reply->characters);
+        buffer_free(&first);
+    } else {
         size_t length;
         const char *piece = tokenizer_piece(reply->tokenizer, sampled->token, &length);
         utf8_assembler_feed(&reply->assembler, piece, length, &reply->characters);

@@ -4,6 +4,19 @@
 #include "server/api/request.h"
 #include "server/api/wire.h"
 
+enum {
+    /* No context bounds the text here, and tokenizing takes tens of bytes for each of its bytes. */
+    MAX_TEXT_MIB = 8,
+};
+
+static void encode(struct api_call *call, const char *param, const struct encode_input *text,
+                   struct token_list *tokens) {
+    if (text->length > MAX_TEXT_MIB << 20) {
+        fields_fail(&call->fields, param, "may come to at most %d MiB of text", MAX_TEXT_MIB);
+    }
+    request_encode(call, param, text, tokens);
+}
+
 static void encode_text(struct api_call *call, struct token_list *tokens) {
     const struct fields *fields = &call->fields;
     const char *name = fields_either(fields, "prompt", "content");
@@ -20,14 +33,14 @@ static void encode_text(struct api_call *call, struct token_list *tokens) {
         .n_literal = fields_bool(fields, "parse_special", true) ? 0 : 1,
         .add_special = add_special,
     };
-    request_encode(call, name, &text, tokens);
+    encode(call, name, &text, tokens);
 }
 
 static void encode_messages(struct api_call *call, struct token_list *tokens) {
     struct chat_prompt prompt = {0};
     messages_render(call, &prompt);
     struct encode_input text = messages_encode_input(call, &prompt);
-    request_encode(call, "messages", &text, tokens);
+    encode(call, "messages", &text, tokens);
     chat_prompt_free(&prompt);
 }
 
