@@ -13,6 +13,9 @@
 
 enum {
     STREAM_BLOCK_BYTES = 4096, /* used only for HTTP/1.0, which has no chunks */
+    /* libmicrohttpd misses an end of input that arrives along with the last bytes. Those are in the
+     * kernel's buffer by then, and this is time enough to read them. */
+    HANGUP_GRACE_MS = 100,
 };
 
 static const char too_large[] = "the request body is larger than 32 MiB";
@@ -58,17 +61,6 @@ static void resume(struct http_connection *connection) {
     }
 }
 
-void connection_hung_up(struct http_connection *connection) {
-    connection->hung_up = true;
-    resume(connection);
-}
-
-void connections_hang_up(struct http_server *server) {
-    for (struct http_connection *each = server->connections; each; each = each->next) {
-        connection_hung_up(each);
-    }
-}
-
 static uint64_t milliseconds(double seconds) {
     return (uint64_t)(seconds * 1000 + 0.999);
 }
@@ -80,8 +72,23 @@ static void on_deadline(uv_timer_t *timer) {
 
 /* libmicrohttpd's own timeout covers only inactivity, which a byte now and then defeats. */
 static void start_deadline(struct http_connection *connection) {
+    uint64_t timeout_ms = milliseconds(connection->server->options.client_timeout_s);
     uv_timer_start(&connection->timer, on_deadline,
-                   milliseconds(connection->server->options.client_timeout_s), 0);
+                   connection->hung_up ? HANGUP_GRACE_MS : timeout_ms, 0);
+}
+
+void connection_hung_up(struct http_connection *connection) {
+    connection->hung_up = true;
+    if (!connection->exchange.delivered) {
+        start_deadline(connection);
+    }
+    resume(connection);
+}
+
+void connections_hang_up(struct http_server *server) {
+    for (struct http_connection *each = server->connections; each; each = each->next) {
+        connection_hung_up(each);
+    }
 }
 
 static struct http_connection *open_connection(struct http_server *server,
