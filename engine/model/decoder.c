@@ -52,12 +52,16 @@ static void refuse_sliding_window(struct builder *builder, int n_layers) {
                          type ? type : "?");
         }
     }
-    /* Qwen's configs, which count their windowed layers, must also switch them on. */
-    bool enabled =
-        setting_flag(builder, (struct setting){"use_sliding_window", NULL}, !first_windowed);
-    double size = json_number_value(setting_find(builder, window));
+    /* Qwen's configs, which count their windowed layers, must also switch them on. Their window
+     * then has a default size, unless it is null. */
+    struct setting use_window = {"use_sliding_window", NULL};
+    bool enabled = setting_flag(builder, use_window, !first_windowed);
+    bool by_default = setting_find(builder, use_window) &&
+                      !json_object_get(checkpoint_metadata(builder->checkpoint), window.folder);
+    double size = by_default ? 4096 : json_number_value(setting_find(builder, window));
     if (used && enabled && size > 0 && size < builder->blueprint->trained_context) {
-        setting_refuse(builder, window, "attention over the whole context");
+        setting_refuse(builder, by_default ? use_window : window,
+                       "attention over the whole context");
     }
 }
 

@@ -37,6 +37,7 @@ enum format quantize_choose(enum quantize quantize, enum sensitivity sensitivity
 enum {
     LANES = BLOCK_MAX_GROUPS,
     MAX_GROUP_WEIGHTS = 32,
+    RUN = 16, /* divides every group: loops of a fixed length vectorise and unroll */
 };
 
 /* The same arithmetic, in wider registers where the processor has them. */
@@ -45,6 +46,9 @@ enum {
 #else
 #define WIDEST_VECTORS
 #endif
+
+/* The stretches to try, as the levels by which the range overshoots the last one. */
+static const float EXTRA_LEVELS[] = {-0.8F, -0.4F, 0, 0.4F, 0.8F};
 
 /* Added to divisors, so that an all-zero group needs no branch. */
 static const float TINY = 1e-20F;
@@ -55,6 +59,7 @@ struct tile {
     float importance[MAX_GROUP_WEIGHTS][LANES];
     float scales[LANES], offsets[LANES];
     float least[LANES], most[LANES]; /* of the weights and zero */
+    float squares[LANES];
     float low, high;
     int group_weights;
 };
@@ -69,7 +74,7 @@ static inline float larger(float a, float b) {
 
 /* Beside 1.5 * 2^23 a float has no fraction left, so adding it rounds. */
 static inline float round_within(float x, float low, float high) {
-    return (larger(smaller(x, high), low) + 0x1.8p23F) - 0x1.8p23F;
+    return larger(smaller((x + 0x1.8p23F) - 0x1.8p23F, high), low);
 }
 
 static inline float reciprocal(float x) {
@@ -83,8 +88,11 @@ static bool tile_load(struct tile *tile, const float *weights, int n_groups) {
         memset(tile->weights, 0, sizeof tile->weights);
     }
     for (int g = 0; g < n_groups; g++) {
-        for (int i = 0; i < n; i++) {
-            tile->weights[i][g] = weights[g * n + i];
+        for (int first = 0; first < n; first += RUN) {
+#pragma GCC unroll RUN
+            for (int i = 0; i < RUN; i++) {
+                tile->weights[first + i][g] = weights[g * n + first + i];
+            }
         }
     }
     float least[LANES] = {0}, most[LANES] = {0}, squares[LANES] = {0};
@@ -98,19 +106,23 @@ static bool tile_load(struct tile *tile, const float *weights, int n_groups) {
     }
     memcpy(tile->least, least, sizeof least);
     memcpy(tile->most, most, sizeof most);
-    float total = 0, unit[LANES];
+    memcpy(tile->squares, squares, sizeof squares);
+    float total = 0;
     for (int lane = 0; lane < LANES; lane++) {
         total += squares[lane];
-        unit[lane] = (float)n / (squares[lane] + TINY);
-    }
-    /* Models depend most on their largest weights, so an error there counts for more. */
-    for (int i = 0; i < n; i++) {
-        for (int lane = 0; lane < LANES; lane++) {
-            float x = tile->weights[i][lane];
-            tile->importance[i][lane] = 1 + x * x * unit[lane];
-        }
     }
     return isfinite(total);
+}
+
+/* With an offset the levels span the group's range. Without, the lowest level, which lies furthest
+ * from zero, goes to the weight that does. */
+static void tile_fit_extremes(struct tile *tile, bool has_offsets) {
+    for (int lane = 0; lane < LANES; lane++) {
+        float least = tile->least[lane], most = tile->most[lane];
+        float range = has_offsets ? most - least : most > -least ? -most : -least;
+        tile->offsets[lane] = has_offsets ? -least : 0;
+        tile->scales[lane] = range / larger(tile->high, -tile->low);
+    }
 }
 
 /* Weighted sums over a group, of its weights x and their levels q. */
@@ -121,14 +133,18 @@ struct sums {
 static void sum_levels(const struct tile *tile, const float *steps, const float *offsets,
                        struct sums *sums) {
     float q[LANES] = {0}, qq[LANES] = {0}, qx[LANES] = {0};
-    for (int i = 0; i < tile->group_weights; i++) {
+    for (int first = 0; first < tile->group_weights; first += RUN) {
         for (int lane = 0; lane < LANES; lane++) {
-            float x = tile->weights[i][lane];
-            float level = round_within((x + offsets[lane]) * steps[lane], tile->low, tile->high);
-            float weighted = tile->importance[i][lane] * level;
-            q[lane] += weighted;
-            qq[lane] += weighted * level;
-            qx[lane] += weighted * x;
+#pragma GCC unroll RUN
+            for (int i = 0; i < RUN; i++) {
+                float x = tile->weights[first + i][lane];
+                float level =
+                    round_within((x + offsets[lane]) * steps[lane], tile->low, tile->high);
+                float weighted = tile->importance[first + i][lane] * level;
+                q[lane] += weighted;
+                qq[lane] += weighted * level;
+                qx[lane] += weighted * x;
+            }
         }
     }
     memcpy(sums->q, q, sizeof q);
@@ -155,34 +171,31 @@ static void keep_better_fits(struct tile *restrict tile, const struct sums *rest
     }
 }
 
-static void tile_search(struct tile *tile, const struct format_info *info) {
+/* Improves on tile_fit_extremes(). */
+static void tile_search(struct tile *tile, bool has_offsets) {
+    float per_square[LANES], first_steps[LANES], first_offsets[LANES], gains[LANES] = {0};
+    for (int lane = 0; lane < LANES; lane++) {
+        per_square[lane] = (float)tile->group_weights / (tile->squares[lane] + TINY);
+        first_steps[lane] = reciprocal(tile->scales[lane]);
+        first_offsets[lane] = tile->offsets[lane];
+    }
+    /* Models depend most on their largest weights, so an error there counts for more. */
     struct sums sums = {0};
     for (int i = 0; i < tile->group_weights; i++) {
         for (int lane = 0; lane < LANES; lane++) {
-            sums.one[lane] += tile->importance[i][lane];
-            sums.x[lane] += tile->importance[i][lane] * tile->weights[i][lane];
+            float x = tile->weights[i][lane], importance = 1 + x * x * per_square[lane];
+            tile->importance[i][lane] = importance;
+            sums.one[lane] += importance;
+            sums.x[lane] += importance * x;
         }
     }
-    /* With an offset the levels span the group's range. Without, the lowest level, which lies
-     * furthest from zero, goes to the weight that does. */
-    float per_range[LANES], offsets[LANES], gains[LANES] = {0};
-    for (int lane = 0; lane < LANES; lane++) {
-        float least = tile->least[lane], most = tile->most[lane];
-        float range = info->has_offsets ? most - least : most > -least ? -most : -least;
-        per_range[lane] = reciprocal(range);
-        offsets[lane] = tile->offsets[lane] = info->has_offsets ? -least : 0;
-        tile->scales[lane] = range / larger(tile->high, -tile->low);
-    }
-    /* At eight bits, rounding is already too fine for a search to pay. */
-    int n_tries = info->code_bits < 8 ? 9 : 0;
-    for (int try = 0; try < n_tries; try++) {
-        float n_steps = larger(tile->high, -tile->low) - 1 + 0.25F * (float)try;
-        float steps[LANES];
+    for (size_t try = 0; try < sizeof EXTRA_LEVELS / sizeof *EXTRA_LEVELS; try++) {
+        float stretch = 1 + EXTRA_LEVELS[try] / larger(tile->high, -tile->low), steps[LANES];
         for (int lane = 0; lane < LANES; lane++) {
-            steps[lane] = n_steps * per_range[lane];
+            steps[lane] = first_steps[lane] * stretch;
         }
-        sum_levels(tile, steps, offsets, &sums);
-        keep_better_fits(tile, &sums, info->has_offsets, gains);
+        sum_levels(tile, steps, first_offsets, &sums);
+        keep_better_fits(tile, &sums, has_offsets, gains);
     }
 }
 
@@ -224,12 +237,17 @@ static bool store_scales(const struct format_info *info, int n_groups, float *sc
 }
 
 static void round_group(const struct tile *restrict tile, int group, const float *restrict weights,
-                        float code_zero, uint8_t *restrict codes) {
+                        int code_zero, uint8_t *restrict codes) {
     float step = reciprocal(tile->scales[group]), offset = tile->offsets[group];
-    for (int i = 0; i < tile->group_weights; i += LANES) {
-        for (int lane = 0; lane < LANES; lane++) {
-            float level = round_within((weights[i + lane] + offset) * step, tile->low, tile->high);
-            codes[i + lane] = (uint8_t)(int)(level + code_zero);
+    for (int first = 0; first < tile->group_weights; first += RUN) {
+        /* Two loops, or the width of a byte would decide that of the float vectors. */
+        int32_t wide[RUN];
+        for (int i = 0; i < RUN; i++) {
+            float x = weights[first + i];
+            wide[i] = (int32_t)round_within((x + offset) * step, tile->low, tile->high);
+        }
+        for (int i = 0; i < RUN; i++) {
+            codes[first + i] = (uint8_t)(wide[i] + code_zero);
         }
     }
 }
@@ -246,7 +264,11 @@ static bool encode_tile(const struct format_info *info, const float *weights, in
     if (!tile_load(&tile, weights, n_blocks * n_groups)) {
         return false;
     }
-    tile_search(&tile, info);
+    tile_fit_extremes(&tile, info->has_offsets);
+    /* At eight bits, rounding is already too fine for a search to pay. */
+    if (info->code_bits < 8) {
+        tile_search(&tile, info->has_offsets);
+    }
     for (int b = 0; b < n_blocks; b++) {
         struct block block;
         int first = b * n_groups;
@@ -255,7 +277,7 @@ static bool encode_tile(const struct format_info *info, const float *weights, in
         }
         for (int g = 0; g < n_groups; g++) {
             round_group(&tile, first + g, weights + (first + g) * info->group_weights,
-                        (float)info->code_zero, block.codes + g * info->group_weights);
+                        info->code_zero, block.codes + g * info->group_weights);
         }
         info->pack(&block, bytes + b * info->block_bytes);
     }

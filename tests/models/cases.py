@@ -7,6 +7,8 @@ import numpy as np
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
+from tests.models import sluice
+from tests.models.exact import ExactModel
 from tests.support.checkpoints import random_checkpoint
 
 REFERENCES = Path(__file__).with_name("references.json")
@@ -16,6 +18,7 @@ REAL_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 # Around the edges of pages, tiles and attention splits, and between them.
 LENGTHS = (1, 2, 31, 32, 33, 100, 257, 511, 513, 800, 1025, 1300, 1501, 1537, 1790, 2049, 2100)
 N_TOP = 5
+QUANTIZED_TYPES = ("Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
 
 LLAMA3_SCALING = {
     "rope_type": "llama3",
@@ -27,10 +30,17 @@ LLAMA3_SCALING = {
 
 RANDOM_MODELS = {
     "llama": ("llama", {"num_key_value_heads": 4}),
-    "llama3": ("llama", {"rope_scaling": LLAMA3_SCALING, "head_dim": 32, "tie_word_embeddings": True}),
+    "llama3": (
+        "llama",
+        {"rope_scaling": LLAMA3_SCALING, "head_dim": 32, "tie_word_embeddings": True},
+    ),
     "llama-linear-biases": (
         "llama",
-        {"rope_scaling": {"type": "linear", "factor": 4.0}, "attention_bias": True, "num_key_value_heads": 1},
+        {
+            "rope_scaling": {"type": "linear", "factor": 4.0},
+            "attention_bias": True,
+            "num_key_value_heads": 1,
+        },
     ),
     "qwen2": ("qwen2", {"hidden_size": 96, "num_attention_heads": 6, "vocab_size": 288}),
     "qwen3": ("qwen3", {"rms_norm_eps": 1e-6, "tie_word_embeddings": True}),
@@ -44,7 +54,9 @@ def random_model(name):
 
 def wide_model(family, **config):
     """Wide enough for the K-quants, whose blocks hold 256 weights."""
-    return random_checkpoint(family, seed=7, **{"hidden_size": 256, "intermediate_size": 512} | config)
+    return random_checkpoint(
+        family, seed=7, **{"hidden_size": 256, "head_dim": 64, "intermediate_size": 512} | config
+    )
 
 
 def random_tokens(length=LENGTHS[-1]):
@@ -95,3 +107,16 @@ def top_errors(logprobs, top):
     """Rows beyond those given are left out. A NaN comes through, and fails any comparison."""
     tokens, expected = (part[: len(logprobs)] for part in top)
     return np.abs(np.take_along_axis(logprobs, tokens, axis=-1) - expected)
+
+
+def assert_near_exact(path):
+    """The reference backend keeps activations as floats; the CPU's rounds them to eight bits."""
+    tokens, lengths = random_tokens(100), range(1, 101, 3)
+    top = top_of(ExactModel(path).logprobs(tokens, lengths))
+    assert top_errors(sluice.logprobs(path, "reference", tokens, lengths), top).max() < 0.02
+    assert top_errors(sluice.logprobs(path, "cpu", tokens, lengths), top).mean() < 0.15
+
+
+def divergence(logprobs, truth):
+    """Mean Kullback-Leibler divergence, in nats."""
+    return (np.exp(truth) * (truth - logprobs)).sum(axis=-1).mean()

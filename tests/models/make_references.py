@@ -19,7 +19,9 @@ def transformers_logprobs(folder, tokens, lengths):
 
 def entry(name, folder, tokens):
     ids, logprobs = cases.top_of(transformers_logprobs(folder, tokens, cases.LENGTHS))
-    return f'"{name}": ' + json.dumps({"tokens": ids.tolist(), "logprobs": logprobs.round(4).tolist()})
+    return f'"{name}": ' + json.dumps(
+        {"tokens": ids.tolist(), "logprobs": logprobs.round(4).tolist()}
+    )
 
 
 def main():
