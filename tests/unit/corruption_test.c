@@ -152,14 +152,15 @@ static void make_gguf(struct original *file) {
 static void make_shard(struct original *shard, struct buffer *index) {
     struct buffer *header = &shard->header;
     put(header, 0, 8);
+    buffer_append_string(header, "{\"__metadata__\":{\"format\":\"pt\"}");
     buffer_append_string(index, "{\"weight_map\":");
     for (int i = 0; i < N_TENSORS; i++) {
         size_t start = shard->n_weight_bytes;
         shard->n_weight_bytes += format_bytes(FORMAT_BF16, WIDTH) * (size_t)TENSORS[i].rows;
         buffer_printf(
             header,
-            "%c\"%s.weight\":{\"dtype\":\"BF16\",\"shape\":[%d,%d],\"data_offsets\":[%zu,%zu]}",
-            i ? ',' : '{', TENSORS[i].folder, TENSORS[i].rows, WIDTH, start, shard->n_weight_bytes);
+            ",\"%s.weight\":{\"dtype\":\"BF16\",\"shape\":[%d,%d],\"data_offsets\":[%zu,%zu]}",
+            TENSORS[i].folder, TENSORS[i].rows, WIDTH, start, shard->n_weight_bytes);
         buffer_printf(index, "%c\"%s.weight\":\"%s\"", i ? ',' : '{', TENSORS[i].folder,
                       FILE_NAMES[SHARD]);
     }
@@ -170,6 +171,7 @@ static void make_shard(struct original *shard, struct buffer *index) {
 }
 
 static void write_file(const char *path, const struct buffer *header, size_t n_weight_bytes) {
+    unlink(path); /* ext4 flushes a file that is written over */
     FILE *file = fopen(path, "wb");
     ck_assert_ptr_nonnull(file);
     fwrite(header->data, 1, header->length, file);
