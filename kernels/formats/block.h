@@ -35,7 +35,8 @@ PORTABLE_FN void nibbles_unpack(const uint8_t *__restrict bytes, int half,
     }
 }
 
-PORTABLE_FN void nibbles_pack(const uint8_t *codes, int half, uint8_t *bytes) {
+PORTABLE_FN void nibbles_pack(const uint8_t *__restrict codes, int half,
+                              uint8_t *__restrict bytes) {
     for (int i = 0; i < half; i++) {
         bytes[i] = (uint8_t)((codes[i] & 15) | (codes[half + i] & 15) << 4);
     }

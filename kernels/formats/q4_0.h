@@ -15,7 +15,7 @@ PORTABLE_FN void q4_0_unpack(const void *__restrict bytes, struct block *__restr
     nibbles_unpack(packed->nibbles, 16, block->codes);
 }
 
-PORTABLE_FN void q4_0_pack(const struct block *block, void *bytes) {
+PORTABLE_FN void q4_0_pack(const struct block *__restrict block, void *__restrict bytes) {
     struct q4_0 *packed = (struct q4_0 *)bytes;
     packed->scale = block->scale;
     nibbles_pack(block->codes, 16, packed->nibbles);

@@ -23,7 +23,7 @@ PORTABLE_FN void q5_k_unpack(const void *__restrict bytes, struct block *__restr
     }
 }
 
-PORTABLE_FN void q5_k_pack(const struct block *block, void *bytes) {
+PORTABLE_FN void q5_k_pack(const struct block *__restrict block, void *__restrict bytes) {
     struct q5_k *packed = (struct q5_k *)bytes;
     q4_k_header_pack(block, &packed->header);
     for (int run = 0; run < 4; run++) {

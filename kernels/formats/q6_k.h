@@ -27,7 +27,7 @@ PORTABLE_FN void q6_k_unpack(const void *__restrict bytes, struct block *__restr
     }
 }
 
-PORTABLE_FN void q6_k_pack(const struct block *block, void *bytes) {
+PORTABLE_FN void q6_k_pack(const struct block *__restrict block, void *__restrict bytes) {
     struct q6_k *packed = (struct q6_k *)bytes;
     packed->scale = block->scale;
     memcpy(packed->group_scales, block->group_scales, sizeof packed->group_scales);

@@ -17,7 +17,7 @@ PORTABLE_FN void q8_0_unpack(const void *__restrict bytes, struct block *__restr
     }
 }
 
-PORTABLE_FN void q8_0_pack(const struct block *block, void *bytes) {
+PORTABLE_FN void q8_0_pack(const struct block *__restrict block, void *__restrict bytes) {
     struct q8_0 *packed = (struct q8_0 *)bytes;
     packed->scale = block->scale;
     for (int i = 0; i < 32; i++) {
