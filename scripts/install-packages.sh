@@ -24,6 +24,7 @@ file /etc/ssl/certs ca-certificates
 
 if [ "$1" != build ]; then
     program g++ g++
+    program openssl openssl
     library check check
     python3 -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
 fi

@@ -4,8 +4,9 @@ struct player {
     struct scenario *scenario;
     struct backend *backend;
     struct error *error;
-    float *nans;                 /* enough for any buffer */
-    struct sampled *uncollected; /* where the results of an overlapped step will go */
+    float *nans;             /* enough for any buffer */
+    bool in_flight;          /* an overlapped step is still to be collected */
+    struct sampled *results; /* of the latest step */
     int n_pieces;
 };
 
@@ -98,13 +99,13 @@ static bool play_piece(struct player *player, const struct step *step, const str
     struct error *error = player->error;
     if (!write_inputs(player, step, piece) || !calls->forward(backend, &piece->batch, error) ||
         !calls->sample(backend, error) ||
-        (player->uncollected && !calls->collect(backend, player->uncollected, error))) {
+        (player->in_flight && !calls->collect(backend, player->results, error))) {
         return false;
     }
-    struct sampled *samples = record->samples + piece->first_output;
-    player->uncollected = step->overlapped ? samples : NULL;
+    player->results = record->samples + piece->first_output;
+    player->in_flight = step->overlapped;
     return step->overlapped ||
-           (calls->collect(backend, samples, error) && read_buffers(player, piece, record));
+           (calls->collect(backend, player->results, error) && read_buffers(player, piece, record));
 }
 
 static bool play_in_pieces(struct player *player, const struct step *step,
@@ -152,7 +153,7 @@ static bool play_step(struct player *player, const struct step *step, enum play_
         }
     }
     /* A write might wait for the step in flight, and so hide a race with it. */
-    if (!player->uncollected && !poison_buffers(player)) {
+    if (!player->in_flight && !poison_buffers(player)) {
         return false;
     }
     if (mode == PLAY_IN_PIECES && !step->unchecked) {
