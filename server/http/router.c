@@ -323,8 +323,9 @@ struct router *router_open(uv_loop_t *loop) {
 }
 
 void router_close(struct router *router) {
-    while (router->calls) {
-        free_call(router->calls);
+    struct call *call, *next;
+    DL_FOREACH_SAFE (router->calls, call, next) {
+        free_call(call);
     }
     buffer_free(&router->output);
     free(router);

@@ -260,12 +260,7 @@ def test_each_request_logs_one_line_with_timings_and_none_of_its_text(serve, hel
     daemon.get("/health")
     daemon.get("/secret")
     lines = daemon.log()[start:].splitlines()
-    assert [re.search(r"status=(\d+)", line)[1] for line in lines] == [
-        "200",
-        "404",
-        "400",
-        "400",
-        "404",
-    ]
+    statuses = [int(re.search(r"status=(\d+)", line)[1]) for line in lines]
+    assert statuses == [200, 404, 400, 400, 404]
     assert re.search(rf"{CHAT} .*id={reply['id']} .*ttft_ms=\d.*sustained_tok_s=\d", lines[0])
     assert not re.search("secret|Hello", "".join(lines))
