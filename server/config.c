@@ -184,9 +184,13 @@ static int on_key(void *context, const char *section, const char *key, const cha
     return 1;
 }
 
-static bool parse_file(struct reader *reader, const char *path, const struct buffer *text) {
+static bool parse_file(struct reader *reader, const char *path, struct buffer *text) {
     if (strlen(text->data) != text->length) {
         return error_set(reader->error, "%s: holds NUL bytes; save it as UTF-8, not UTF-16", path);
+    }
+    /* No-break spaces come with text that is pasted from a web page. */
+    for (char *at = text->data; (at = strstr(at, "\xC2\xA0"));) {
+        at[0] = at[1] = ' ';
     }
     static char comment_marks[] = ";#";
     ini_inline_comment_prefixes = comment_marks;

@@ -1,6 +1,7 @@
 #include "server/load.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -11,21 +12,26 @@ enum {
     MAX_TEMPLATE_BYTES = 1 << 20,
 };
 
-char *load_find_model(const struct config *config, struct error *error) {
+static bool read_template(const char *path, struct buffer *template, struct error *error) {
+    if (!buffer_read_text_file(template, path, MAX_TEMPLATE_BYTES, error)) {
+        return false;
+    }
+    if (strlen(template->data) != template->length) {
+        return error_set(error, "%s: holds NUL bytes; save it as UTF-8, not UTF-16", path);
+    }
+    return template->length || error_set(error, "%s: empty", path);
+}
+
+/* Returns the model's path. The template comes first, so that a mistake there costs no download. */
+static char *gather(const struct config *config, struct buffer *template, struct error *error) {
+    if (config->chat_template_file && !read_template(config->chat_template_file, template, error)) {
+        error_wrap(error, "--chat-template");
+        return NULL;
+    }
     if (access(config->model, F_OK) != 0 && hub_is_name(config->model)) {
         return hub_resolve(config->model, &config->hub, error);
     }
     return alloc_printf("%s", config->model);
-}
-
-/* The template is read first, so that a mistyped path costs no download. */
-static char *gather(const struct config *config, struct buffer *template, struct error *error) {
-    const char *path = config->chat_template_file;
-    if (path && !buffer_read_text_file(template, path, MAX_TEMPLATE_BYTES, error)) {
-        error_wrap(error, "--chat-template");
-        return NULL;
-    }
-    return load_find_model(config, error);
 }
 
 static bool open_template(struct loaded *loaded, const struct config *config,

@@ -13,9 +13,6 @@ struct loaded {
     struct api_model model;
 };
 
-/* The model's file or folder, which the caller frees. */
-char *load_find_model(const struct config *config, struct error *error);
-
 /* `loaded` starts as {0}, and is closed after a failure too. */
 bool load_open(struct loaded *loaded, const struct config *config, struct error *error);
 void load_close(struct loaded *loaded);

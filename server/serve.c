@@ -13,6 +13,7 @@
 
 /* For a download to notice that it should stop, and for error events to reach their clients. */
 static const double grace_s = 0.5;
+static const double forever_s = 1e12;
 
 struct service {
     struct config config; /* a shallow copy, with the hooks below filled in */
@@ -77,16 +78,9 @@ static bool is_idle(const struct service *service) {
     return http_server_is_idle(service->http);
 }
 
-/* Also gives up at the next signal. */
-static void run_until(struct service *service, bool (*done)(const struct service *)) {
-    int n_signals = service->n_signals;
-    while (!done(service) && service->n_signals == n_signals) {
-        uv_run(&service->loop, UV_RUN_DEFAULT);
-    }
-}
-
-static void run_until_or_for(struct service *service, bool (*done)(const struct service *),
-                             double seconds) {
+/* Also gives up at the next signal, or after `seconds`. */
+static void run_until(struct service *service, bool (*done)(const struct service *),
+                      double seconds) {
     int n_signals = service->n_signals;
     uv_update_time(&service->loop);
     uv_timer_start(&service->deadline, on_deadline, (uint64_t)(seconds * 1000), 0);
@@ -177,17 +171,17 @@ static void drain(struct service *service) {
     router_drain(service->router);
     if (!is_idle_or_has_failed(service)) {
         log_info("stopping once the requests in progress end; signal again to end them now");
-        run_until_or_for(service, is_idle_or_has_failed, service->config.drain_timeout_s);
+        run_until(service, is_idle_or_has_failed, service->config.drain_timeout_s);
     }
     router_poll(service->router);
     router_abort(service->router);
-    run_until_or_for(service, is_idle, grace_s);
+    run_until(service, is_idle, grace_s);
 }
 
 static enum serve_outcome serve_model(struct service *service, struct error *error) {
     router_serve(service->router, service->loaded.engine, &service->loaded.model);
     service->serving = true;
-    run_until(service, engine_has_failed);
+    run_until(service, engine_has_failed, forever_s);
     drain(service);
     if (engine_has_failed(service)) {
         error_set(error, "the engine has failed: %s", engine_failure(service->loaded.engine));
@@ -204,9 +198,9 @@ static enum serve_outcome load_and_serve(struct service *service, struct error *
         error_set(error, "cannot start a thread: %s", uv_strerror(failure));
         return SERVE_FAILED;
     }
-    run_until(service, load_has_ended);
+    run_until(service, load_has_ended, forever_s);
     service->load_aborted = true;
-    run_until_or_for(service, load_has_ended, grace_s);
+    run_until(service, load_has_ended, grace_s);
     if (!service->load_ended) {
         return SERVE_ABANDONED;
     }

@@ -68,12 +68,12 @@ def test_names_come_from_one_source(hello_model, tmp_path):
         "\ufeffmax-model-len = 100\r\n\r\nmax-num-seqs = 3\r\n",
         "max-model-len = 100\rmax-num-seqs = 3\r",
         "[Sluice]\nMAX_MODEL_LEN=100\nMax-Num-Seqs: 3",
-        "max-model-len = 100\n  \tmax-num-seqs = 3  \n",
+        "max-model-len =\xa0100\n  \tmax-num-seqs = 3  \n",
         "max-model-len = 100 # short\nmax-num-seqs = 3 ; few\n",
         "max-model-len = \"100\"\nmax-num-seqs = '3'\n",
         f"# {'long ' * 200} = 1\nmax-model-len = 100\nmax-num-seqs = 1\nmax-num-seqs = 3\n",
     ],
-    ids=["windows", "cr", "case", "indent", "comments", "quotes", "long line"],
+    ids=["windows", "cr", "case", "spaces", "comments", "quotes", "long line"],
 )
 def test_a_file_as_people_save_it(check, file):
     assert limits(check(file=file)) == (100, 3)

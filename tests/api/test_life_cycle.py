@@ -1,5 +1,6 @@
 """Starting, failing to start, draining and dying."""
 
+import contextlib
 import os
 import signal
 import socket
@@ -20,6 +21,7 @@ from tests.api.talk import (
     send,
     wait_for_gauges,
 )
+from tests.hub.mock_hub import REPO, MockHub
 from tests.support.daemon import PATIENCE_S, run_sluice
 from tests.support.scripted import scripted_checkpoint
 
@@ -50,16 +52,32 @@ def test_a_signal_ends_a_load_that_is_stuck(stuck_loading, number):
     assert daemon.stop(number) == 0
 
 
+def hub_variables(url, home):
+    unset = dict.fromkeys(["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"], "")
+    return {"HF_ENDPOINT": url, "HF_HOME": home, "no_proxy": "*"} | unset
+
+
 def test_a_signal_ends_a_download(serve, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent_hub:
         silent_hub.settimeout(PATIENCE_S)
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}", "no_proxy": "*"}
-        cache = {"HF_HOME": tmp_path, "HF_HUB_CACHE": "", "HF_HUB_OFFLINE": "", "HF_TOKEN": ""}
-        daemon = serve("org/repo", env=hub | cache, wait=False)
+        url = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
+        daemon = serve(REPO, env=hub_variables(url, tmp_path), wait=False)
         with silent_hub.accept()[0]:
             assert daemon.get("/health").status == 503
             assert daemon.stop() == 0
     assert "error" not in daemon.log()
+
+
+def test_pull_updates_a_model_which_then_starts_with_no_hub(serve, hello_model, tmp_path):
+    with contextlib.closing(MockHub()) as hub:
+        hub.files = {file.name: file.read_bytes() for file in hello_model.iterdir()}
+        hub.token = "secret"
+        variables = hub_variables(hub.url, tmp_path) | {"HF_TOKEN": hub.token}
+        for _ in range(2):
+            hub.files["config.json"] += b"\n"
+            result = run_sluice("pull", REPO, env=variables)
+            assert result.stdout == f"{tmp_path}/hub/models--org--model/snapshots/{hub.commit}\n"
+    assert ask(serve(REPO, env=variables)).text == "Hello, world!"
 
 
 def only_error(result):
@@ -100,6 +118,10 @@ def test_other_reasons_not_to_start(command, hello_model, write_model, tmp_path)
     bad = tmp_path / "bad.jinja"
     assert f"{tmp_path}/absent" in reason(tmp_path / "absent")
     assert f"--chat-template: {bad}: No such file" in reason(hello_model, "--chat-template", bad)
+    bad.write_text("")
+    assert f"{bad}: empty" in reason(hello_model, "--chat-template", bad)
+    bad.write_text("Hi", "utf-16")
+    assert "UTF-16" in reason(hello_model, "--chat-template", bad)
     bad.write_text("{% for %}")
     assert f"{bad}: " in reason(hello_model, "--chat-template", bad)
     assert "--chat-template" in reason(write_model(scripted_checkpoint(HELLO, template="{% if")))

@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BUILD", "build")
 SLUICE = BUILD / "sluice"
 PATIENCE_S = 120
+DOWNLOAD_PATIENCE_S = 1800
 
 
 def wait_until(condition, what, timeout_s=PATIENCE_S):
@@ -82,7 +83,7 @@ class Daemon:
             self.port = int(self.wait_for_log(r"listening on http://\S+:(\d+)\n")[1])
             self.url = f"http://127.0.0.1:{self.port}"
             if wait:
-                self.wait_for_log("ready after")
+                self.wait_for_log("ready after", DOWNLOAD_PATIENCE_S)
                 assert self.get("/health").status == 200, self.log()
         except BaseException:
             self.kill()
@@ -103,14 +104,14 @@ class Daemon:
         descriptor = self._log.fileno()
         return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
-    def wait_for_log(self, pattern):
+    def wait_for_log(self, pattern, timeout_s=PATIENCE_S):
         def search():
             alive = self.process.poll() is None
             match = re.search(pattern, self.log())
             assert match or alive, f"exit status {self.process.returncode}:\n{self.log()}"
             return match
 
-        return wait_until(search, f"{pattern!r} in the log")
+        return wait_until(search, f"{pattern!r} in the log", timeout_s)
 
     def stop(self, number=signal.SIGTERM):
         """Returns the exit status."""
