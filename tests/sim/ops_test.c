@@ -1,7 +1,7 @@
 /* Every op case on the CUDA backend. CK_RUN_CASE picks one kind, such as "matmul". */
-#include <stdio.h>
 #include <string.h>
 
+#include "kernels/alloc.h"
 #include "tests/ops/cases.h"
 #include "tests/sim/sim.h"
 #include "tests/support/suite.h"
@@ -25,8 +25,8 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("ops on simulated CUDA");
     for (int i = 0; i < op_case_count(); i++) {
-        char kind[32];
-        snprintf(kind, sizeof kind, "%.*s", (int)strcspn(op_case_name(i), "/"), op_case_name(i));
+        const char *name = op_case_name(i);
+        char *kind = alloc_printf("%.*s", (int)strcspn(name, "/"), name); /* Check keeps it */
         tcase_add_loop_test(suite_case(suite, kind), matches_the_reference, i, i + 1);
     }
     return suite;

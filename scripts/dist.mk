@@ -1,0 +1,1 @@
+include bench/synth/rules.mk
