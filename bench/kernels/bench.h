@@ -31,7 +31,7 @@ struct work {
 enum fetching {
     FETCH_BY_HARDWARE,
     FETCH_FOR_ONE_USE,
-    FETCH_TO_LEVEL_2,
+    FETCH_TO_KEEP,
     FETCHING_COUNT,
 };
 

@@ -20,8 +20,8 @@ static void read_lines(const uint8_t *bytes, size_t count, enum fetching fetchin
     for (const uint8_t *line = bytes; line < bytes + count; line += LINE_BYTES) {
         if (fetching == FETCH_FOR_ONE_USE) {
             __builtin_prefetch(line + AHEAD_BYTES, 0, 0);
-        } else if (fetching == FETCH_TO_LEVEL_2) {
-            __builtin_prefetch(line + AHEAD_BYTES, 0, 2);
+        } else if (fetching == FETCH_TO_KEEP) {
+            __builtin_prefetch(line + AHEAD_BYTES);
         }
         sum += vec_load_words(line);
     }

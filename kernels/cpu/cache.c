@@ -32,22 +32,27 @@ static struct job start_job(const struct cpu *cpu, const struct op *op, struct c
 struct task {
     const struct piece *piece;
     int kv_head;
-    struct cached_head head;
 };
 
 /* Pieces vary in cost and heads do not, so the shares of the threads are cut between heads. */
 static struct task find_task(const struct job *job, int index) {
-    const struct cpu *cpu = job->cpu;
-    const struct piece *piece = &cpu->pieces[index % job->n_pieces];
-    int group = job->cache.group, kv_head = index / job->n_pieces;
-    size_t n_before = (size_t)job->cache.layer * (size_t)job->n_kv_heads + (size_t)kv_head;
-    struct cached_head head = {
-        .first_page = cpu->pages[group] + n_before * 2 * PAGE_TOKENS * (size_t)job->head_size,
-        .page_stride = cache_page_bytes(&cpu->plan->cache_groups[group]) / sizeof(uint16_t),
-        .pages = piece->span->pages[group],
-        .head_size = job->head_size,
-    };
-    return (struct task){piece, kv_head, head};
+    return (struct task){&job->cpu->pieces[index % job->n_pieces], index / job->n_pieces};
+}
+
+/* The task that the same thread is likely to do next. */
+static struct task next_task(const struct job *job, const struct task *task) {
+    bool is_last = task->piece == &job->cpu->pieces[job->n_pieces - 1];
+    return is_last ? (struct task){job->cpu->pieces, MIN(task->kv_head + 1, job->n_kv_heads - 1)}
+                   : (struct task){task->piece + 1, task->kv_head};
+}
+
+static uint16_t *find_sheets(const struct job *job, const struct task *task, int position) {
+    int group = job->cache.group;
+    size_t page = (size_t)task->piece->span->pages[group][position / PAGE_TOKENS];
+    size_t n_heads = (size_t)job->n_kv_heads * (size_t)job->cpu->plan->cache_groups[group].n_layers;
+    size_t head = (size_t)job->cache.layer * (size_t)job->n_kv_heads + (size_t)task->kv_head;
+    return job->cpu->pages[group] +
+           (page * n_heads + head) * 2 * PAGE_TOKENS * (size_t)job->head_size;
 }
 
 static void turn_task(const void *context, int row, int thread) {
@@ -76,6 +81,7 @@ static void rope_task(const void *context, int index, int thread) {
     const struct op_rope_store *rope = &job->op->rope_store;
     struct task task = find_task(job, index);
     int size = job->head_size, first_row = task.piece->span->first_row + task.piece->first;
+    uint16_t *sheets = find_sheets(job, &task, cpu->positions[first_row]);
     alignas(CACHE_LINE_BYTES) float key[MAX_HEAD_SIZE] = {0};
     for (int row = first_row; row < first_row + task.piece->count; row++) {
         const float *input = cpu_row(cpu, job->op->input, row);
@@ -85,7 +91,8 @@ static void rope_task(const void *context, int index, int thread) {
         }
         const float *raw_key = input + (rope->n_heads + task.kv_head) * size;
         turn_head(job, rope->key_norm, raw_key, row, key);
-        cpu->isa->store(&task.head, cpu->positions[row], key, raw_key + job->n_kv_heads * size);
+        cpu->isa->store(sheets, size, cpu->positions[row] % PAGE_TOKENS, key,
+                        raw_key + job->n_kv_heads * size);
     }
 }
 
@@ -125,9 +132,32 @@ static void load_queries(const struct job *job, const struct task *task, struct 
     queries->count = task->piece->count;
     for (int q = 0; q < queries->count; q++) {
         queries->positions[q] = query_position(job, task, q);
-        job->cpu->isa->scale(query_head(job, task, job->op->input, q), job->op->attention.scale,
-                             job->head_size, queries->values[q]);
+        job->cpu->isa->scale(query_head(job, task, job->op->input, q),
+                             job->op->attention.scale * LOG2_E, job->head_size, queries->values[q]);
     }
+}
+
+static void attend(const struct job *job, struct task task, int index,
+                   const struct queries *queries, struct partial *partials) {
+    int position = index * SEGMENT_TOKENS, last = queries->positions[queries->count - 1];
+    struct segment segment = {
+        .head_size = job->head_size,
+        .first_position = position,
+        .n_pages = MIN(SEGMENT_PAGES, (last - position) / PAGE_TOKENS + 1),
+    };
+    for (int p = 0; p < segment.n_pages; p++, position += PAGE_TOKENS) {
+        segment.sheets[p] = find_sheets(job, &task, position);
+        segment.sheets[segment.n_pages + p] = segment.sheets[p] + PAGE_TOKENS * job->head_size;
+    }
+    if (position > last) {
+        task = next_task(job, &task);
+        position = 0;
+        last = task.piece->span->first_position;
+    }
+    for (int p = 0; p < SHEETS_AHEAD; p++, position += PAGE_TOKENS) {
+        segment.sheets[2 * segment.n_pages + p] = find_sheets(job, &task, MIN(position, last));
+    }
+    job->cpu->isa->attend(&segment, queries, partials);
 }
 
 static void merge_segment(const struct job *job, const struct task *task, int segment,
@@ -152,9 +182,9 @@ static void whole_task(const void *context, int index, int thread) {
     struct scratch *scratch = &job->cpu->scratches[thread];
     struct task task = find_task(job, index);
     load_queries(job, &task, &scratch->queries);
-    job->cpu->isa->attend(&task.head, &scratch->queries, 0, scratch->totals);
+    attend(job, task, 0, &scratch->queries, scratch->totals);
     for (int segment = 1; segment < count_segments(job, &task, task.piece->count - 1); segment++) {
-        job->cpu->isa->attend(&task.head, &scratch->queries, segment, scratch->partials);
+        attend(job, task, segment, &scratch->queries, scratch->partials);
         merge_segment(job, &task, segment, scratch->partials, scratch->totals);
     }
     write_totals(job, &task, scratch->totals);
@@ -173,7 +203,7 @@ static void segment_task(const void *context, int index, int thread) {
     int segment = index % job->n_segments;
     if (segment < count_segments(job, &task, task.piece->count - 1)) {
         load_queries(job, &task, queries);
-        job->cpu->isa->attend(&task.head, queries, segment, shared_partials(job, &task, segment));
+        attend(job, task, segment, queries, shared_partials(job, &task, segment));
     }
 }
 

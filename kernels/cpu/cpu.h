@@ -56,9 +56,9 @@ struct cpu {
     const struct plan *plan;
     struct backend_limits limits;
     struct region regions[REGION_COUNT];
-    union weight *weights;                  /* [n_weights] */
-    struct rows *buffers;                   /* [n_buffers] */
-    uint16_t *pages[MAX_CACHE_GROUPS];      /* [n_pages][n_layers][n_kv_heads], see cached_head */
+    union weight *weights;             /* [n_weights] */
+    struct rows *buffers;              /* [n_buffers] */
+    uint16_t *pages[MAX_CACHE_GROUPS]; /* [n_pages][n_layers][n_kv_heads], see struct segment */
     uint8_t *activations[MATMUL_MAX_PARTS]; /* all bands, for each format in a product */
     struct scratch *scratches;              /* [n_threads] */
     struct seat *seats;                     /* [n_seats] */

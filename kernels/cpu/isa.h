@@ -14,8 +14,12 @@ enum {
     MAX_LANES = 16,
     /* Attention is computed for each segment of the positions, and the results merged in order. */
     SEGMENT_TOKENS = 256,
+    SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS,
+    SHEETS_AHEAD = 4,
     MAX_QUERIES = 48, /* that go through a segment together */
 };
+
+static const float LOG2_E = 1.44269504F;
 
 struct factor {
     const struct matrix *matrix;
@@ -37,18 +41,19 @@ struct turn {
     float cosines[MAX_HEAD_SIZE / 2], sines[MAX_HEAD_SIZE / 2];
 };
 
-/* One head of one layer in the cache. In each page it has keys [head_size][PAGE_TOKENS] and then
- * values [PAGE_TOKENS][head_size], as f16. Kernels read up to a tile's width past them. */
-struct cached_head {
-    uint16_t *first_page;
-    size_t page_stride;
-    const int32_t *pages; /* [position / PAGE_TOKENS] */
+/* One head's part of a page is two sheets of f16: keys [head_size][PAGE_TOKENS], then values
+ * [PAGE_TOKENS][head_size]. Kernels read up to a tile's width past them. */
+struct segment {
     int head_size;
+    int first_position, n_pages;
+    /* In the order of reading: the keys of each page, the values of each, and then what the thread
+     * is likely to read next. */
+    const uint16_t *sheets[2 * SEGMENT_PAGES + SHEETS_AHEAD];
 };
 
 /* Queries of one sequence that share a cached head. */
 struct queries {
-    alignas(CACHE_LINE_BYTES) float values[MAX_QUERIES][MAX_HEAD_SIZE]; /* already scaled */
+    alignas(CACHE_LINE_BYTES) float values[MAX_QUERIES][MAX_HEAD_SIZE]; /* scaled, by LOG2_E too */
     int positions[MAX_QUERIES];                                         /* never falling */
     int count;
 };
@@ -56,7 +61,7 @@ struct queries {
 /* Attention of one query over some positions, before the division by `sum`. */
 struct partial {
     alignas(CACHE_LINE_BYTES) float values[MAX_HEAD_SIZE];
-    float greatest, sum; /* of the scores, and of exp(score - greatest) */
+    float greatest, sum; /* of the scores, and of 2^(score - greatest) */
 };
 
 /* A row of scores and its softmax weights, exp((score - best) / temperature). */
@@ -81,10 +86,9 @@ struct isa {
     void (*rotate)(const float *head, const struct turn *turn, enum rope_pairing pairing,
                    int head_size, float *output);
     /* Both inputs are read up to the next multiple of MAX_LANES. */
-    void (*store)(const struct cached_head *head, int position, const float *key,
-                  const float *value);
+    void (*store)(uint16_t *sheets, int head_size, int slot, const float *key, const float *value);
     /* A query that comes before the segment gets no meaningful partial. */
-    void (*attend)(const struct cached_head *head, const struct queries *queries, int segment,
+    void (*attend)(const struct segment *segment, const struct queries *queries,
                    struct partial *partials /* [queries->count] */);
     void (*merge)(struct partial *total, const struct partial *next, int head_size);
 

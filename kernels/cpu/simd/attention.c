@@ -4,10 +4,6 @@
  * same loop and neither needs a horizontal sum. */
 #include "kernels/cpu/simd/kernels.h"
 
-enum {
-    SEGMENT_PAGES = SEGMENT_TOKENS / PAGE_TOKENS
-};
-
 static const float F16_MAX = 65504;
 
 VECTOR_FN void rotate_pairs(const float *restrict head, const struct turn *turn, int n_pairs,
@@ -28,14 +24,6 @@ void ISA_NAME(rotate)(const float *head, const struct turn *turn, enum rope_pair
     }
 }
 
-VECTOR_FN uint16_t *find_keys(const struct cached_head *head, int page) {
-    return head->first_page + (size_t)head->pages[page] * head->page_stride;
-}
-
-VECTOR_FN uint16_t *find_values(const struct cached_head *head, int page) {
-    return find_keys(head, page) + PAGE_TOKENS * head->head_size;
-}
-
 static void narrow_head(const float *floats, int head_size, uint16_t *halves) {
     for (int i = 0; i < head_size; i += LANES) {
         vfloat below = vec_min(vec_splat(F16_MAX), vec_load(floats + i));
@@ -43,16 +31,14 @@ static void narrow_head(const float *floats, int head_size, uint16_t *halves) {
     }
 }
 
-void ISA_NAME(store)(const struct cached_head *head, int position, const float *key,
+void ISA_NAME(store)(uint16_t *sheets, int head_size, int slot, const float *key,
                      const float *value) {
-    int page = position / PAGE_TOKENS, slot = position % PAGE_TOKENS, head_size = head->head_size;
     uint16_t halves[MAX_HEAD_SIZE];
     narrow_head(value, head_size, halves);
-    memcpy(find_values(head, page) + slot * head_size, halves, (size_t)head_size * sizeof *halves);
+    memcpy(sheets + (PAGE_TOKENS + slot) * head_size, halves, (size_t)head_size * sizeof *halves);
     narrow_head(key, head_size, halves);
-    uint16_t *keys = find_keys(head, page) + slot;
     for (int i = 0; i < head_size; i++) {
-        keys[i * PAGE_TOKENS] = halves[i];
+        sheets[i * PAGE_TOKENS + slot] = halves[i];
     }
 }
 
@@ -60,8 +46,17 @@ void ISA_NAME(store)(const struct cached_head *head, int position, const float *
 struct sheet {
     const uint16_t *halves; /* [depth][width] */
     int depth, width;
-    const uint16_t *ahead; /* the next sheet, to be fetched meanwhile */
+    const uint16_t *ahead; /* a later sheet, to be fetched meanwhile */
 };
+
+/* Sheets lie apart, so the processor cannot guess the next. Fetching about 8 kB ahead hides the
+ * latency, and touching a sheet earlier still has its address translated in time. */
+VECTOR_FN struct sheet start_sheet(const struct segment *segment, int index, int depth, int width) {
+    const uint16_t *const *sheets = segment->sheets + index;
+    __builtin_prefetch(sheets[SHEETS_AHEAD]);
+    __builtin_prefetch(sheets[SHEETS_AHEAD] + PAGE_TOKENS / 2 * segment->head_size);
+    return (struct sheet){sheets[0], depth, width, sheets[segment->head_size < 128 ? 2 : 1]};
+}
 
 /* output[q][0 .. width) (+)= factors[q][0 .. depth) * sheet, in whole tiles. */
 VECTOR_FN void multiply_sheet(struct sheet sheet, int n_queries, const float *factors,
@@ -92,73 +87,75 @@ VECTOR_FN void multiply_sheet(struct sheet sheet, int n_queries, const float *fa
     }
 }
 
-/* Turns the first `n_seen` scores into softmax weights, and the rest into zeros. */
-static void weigh(float *scores, int n_seen, int n_scores, struct partial *partial) {
-    int n_padded = (n_scores + LANES - 1) / LANES * LANES;
-    for (int i = n_seen; i < n_padded; i++) {
-        scores[i] = -INFINITY;
+/* Turns the scores that each query sees into softmax weights, and the rest into zeros. */
+VECTOR_FN void weigh(int n_queries, float scores[][SEGMENT_TOKENS], const int *positions, int start,
+                     int n_scores, struct partial *partials) {
+    vfloat greatest[TILE_TOKENS], sums[TILE_TOKENS];
+    EACH_TOKEN (q, n_queries) {
+        int last_seen = positions[q] - start;
+        for (int i = last_seen < 0 ? 0 : last_seen / LANES * LANES; i < n_scores; i += LANES) {
+            vint unseen = (vint)vec_lane_numbers() > last_seen - i;
+            vec_store(scores[q] + i, (vfloat)vec_choose(unseen, (vword)vec_splat(-INFINITY),
+                                                        vec_load_words(scores[q] + i)));
+        }
+        greatest[q] = vec_splat(-INFINITY);
     }
-    vfloat greatest = vec_splat(-INFINITY), sum = {0};
-    for (int i = 0; i < n_padded; i += LANES) {
-        greatest = vec_max(greatest, vec_load(scores + i));
+    for (int i = 0; i < n_scores; i += LANES) {
+        EACH_TOKEN (q, n_queries) {
+            greatest[q] = vec_max(greatest[q], vec_load(scores[q] + i));
+        }
     }
-    float shift = vec_greatest(greatest);
-    for (int i = 0; i < n_padded; i += LANES) {
-        vfloat weights = vec_exp(vec_load(scores + i) - shift);
-        vec_store(scores + i, weights);
-        sum += weights;
+    EACH_TOKEN (q, n_queries) {
+        partials[q].greatest = vec_greatest(greatest[q]);
+        greatest[q] = vec_splat(partials[q].greatest);
+        sums[q] = vec_splat(0);
     }
-    partial->greatest = shift;
-    partial->sum = vec_sum(sum);
+    for (int i = 0; i < n_scores; i += LANES) {
+        EACH_TOKEN (q, n_queries) {
+            vfloat weights = vec_exp2(vec_load(scores[q] + i) - greatest[q]);
+            vec_store(scores[q] + i, weights);
+            sums[q] += weights;
+        }
+    }
+    EACH_TOKEN (q, n_queries) {
+        partials[q].sum = vec_sum(sums[q]);
+    }
 }
 
 /* A query weighs the later positions of its band by zero, which leaves its sums as they are.
  * Values past the band's last position are never read, since they may be NaN. */
-VECTOR_FN void attend_band(int n_queries, const struct cached_head *head,
-                           const struct queries *queries, int first, int segment,
-                           struct partial *partials) {
+VECTOR_FN void attend_band(int n_queries, const struct segment *segment,
+                           const struct queries *queries, int first, struct partial *partials) {
     alignas(CACHE_LINE_BYTES) float scores[TILE_TOKENS][SEGMENT_TOKENS];
-    int start = segment * SEGMENT_TOKENS, first_page = segment * SEGMENT_PAGES;
-    int n_left = queries->positions[first + n_queries - 1] + 1 - start;
-    int n_scores = smaller(n_left, SEGMENT_TOKENS);
-    int n_pages = (n_scores + PAGE_TOKENS - 1) / PAGE_TOKENS;
-    for (int p = 0; p < n_pages; p++) {
-        int page = first_page + p;
-        struct sheet keys = {find_keys(head, page), head->head_size, PAGE_TOKENS,
-                             p + 1 < n_pages ? find_keys(head, page + 1)
-                                             : find_values(head, first_page)};
+    int start = segment->first_position, head_size = segment->head_size;
+    int n_scores = smaller(queries->positions[first + n_queries - 1] + 1 - start, SEGMENT_TOKENS);
+    for (int at = 0; at < n_scores; at += PAGE_TOKENS) {
+        struct sheet keys = start_sheet(segment, at / PAGE_TOKENS, head_size, PAGE_TOKENS);
         multiply_sheet(keys, n_queries, queries->values[first], MAX_HEAD_SIZE, false,
-                       &scores[0][p * PAGE_TOKENS], SEGMENT_TOKENS);
+                       &scores[0][at], SEGMENT_TOKENS);
     }
-    for (int q = 0; q < n_queries; q++) {
-        int n_seen = queries->positions[first + q] + 1 - start;
-        weigh(scores[q], n_seen > 0 ? n_seen : 0, n_scores, &partials[q]);
-    }
-    for (int p = 0; p < n_pages; p++) {
-        int page = first_page + p;
-        struct sheet values = {find_values(head, page),
-                               smaller(PAGE_TOKENS, n_scores - p * PAGE_TOKENS), head->head_size,
-                               p + 1 < n_pages ? find_values(head, page + 1)
-                                               : find_keys(head, page + (n_left > n_scores))};
-        multiply_sheet(values, n_queries, &scores[0][p * PAGE_TOKENS], SEGMENT_TOKENS, p > 0,
-                       (float *)partials, sizeof *partials / sizeof(float));
+    weigh(n_queries, scores, queries->positions + first, start, n_scores, partials);
+    for (int at = 0; at < n_scores; at += PAGE_TOKENS) {
+        struct sheet values = start_sheet(segment, segment->n_pages + at / PAGE_TOKENS,
+                                          smaller(PAGE_TOKENS, n_scores - at), head_size);
+        multiply_sheet(values, n_queries, &scores[0][at], SEGMENT_TOKENS, at > 0, (float *)partials,
+                       sizeof *partials / sizeof(float));
     }
 }
 
-void ISA_NAME(attend)(const struct cached_head *head, const struct queries *queries, int segment,
+void ISA_NAME(attend)(const struct segment *segment, const struct queries *queries,
                       struct partial *partials) {
     for (int first = 0; first < queries->count; first += TILE_TOKENS) {
         int n_queries = smaller(TILE_TOKENS, queries->count - first);
-        if (queries->positions[first + n_queries - 1] >= segment * SEGMENT_TOKENS) {
-            CALL_WITH_COUNT(attend_band, n_queries, head, queries, first, segment,
-                            partials + first);
+        if (queries->positions[first + n_queries - 1] >= segment->first_position) {
+            CALL_WITH_COUNT(attend_band, n_queries, segment, queries, first, partials + first);
         }
     }
 }
 
 void ISA_NAME(merge)(struct partial *total, const struct partial *next, int head_size) {
     float rise = next->greatest - total->greatest;
-    float shrink = vec_exp(vec_splat(-fabsf(rise)))[0];
+    float shrink = vec_exp2(vec_splat(-fabsf(rise)))[0];
     float total_factor = rise > 0 ? shrink : 1, next_factor = rise > 0 ? 1 : shrink;
     for (int i = 0; i < head_size; i += LANES) {
         vfloat kept = vec_load(total->values + i) * total_factor;

@@ -26,7 +26,7 @@ typedef vword tile_dots[TILE_TOKENS][TILE_VECTORS];
 
 VECTOR_FN void fetch_ahead(struct pass *pass) {
     for (int line = 0; line < pass->lines_per_run; line++) {
-        __builtin_prefetch(pass->ahead, 0, 2);
+        __builtin_prefetch(pass->ahead);
         pass->ahead += CACHE_LINE_BYTES;
     }
 }
@@ -215,7 +215,7 @@ static void run_band(const struct matrix *matrix, struct pass *pass, int n_token
 }
 
 VECTOR_FN vfloat silu(vfloat x) {
-    return x / (1 + vec_exp(vec_min(vec_splat(88), -x)));
+    return x / (1 + vec_exp2(vec_min(vec_splat(127), x * -LOG2_E)));
 }
 
 VECTOR_FN void write_row(const struct product *product, int first_row, int n_rows,

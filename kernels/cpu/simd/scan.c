@@ -27,14 +27,14 @@ int ISA_NAME(find)(const float *values, int count, int start, float floor) {
 }
 
 double ISA_NAME(mass)(const struct scores *scores, float floor) {
-    float best = scores->best, coldness = 1 / scores->temperature;
+    float best = scores->best, coldness = LOG2_E / scores->temperature;
     double total = 0;
     for (int first = 0; first < scores->count; first += FLOAT_SUM_COUNT) {
         vfloat sum = {0};
         int end = smaller(first + FLOAT_SUM_COUNT, scores->count);
         for (int i = first; i < end; i += LANES) {
             vfloat score = vec_load(scores->values + i);
-            sum += vec_zero_where(score < floor, vec_exp((score - best) * coldness));
+            sum += vec_zero_where(score < floor, vec_exp2((score - best) * coldness));
         }
         total += vec_sum(sum);
     }

@@ -48,6 +48,11 @@ typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vword __attribute__((vector_size(4 * LANES))); /* sums wrap, as two's complement */
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 
+/* `condition` is the result of a comparison. */
+VECTOR_FN vword vec_choose(vint condition, vword chosen, vword otherwise) {
+    return ((vword)condition & chosen) | (~(vword)condition & otherwise);
+}
+
 #if defined(ISA_AVX512)
 #include "kernels/cpu/simd/vector_avx512.h"
 #elif defined(ISA_AVX2)
@@ -96,7 +101,6 @@ VECTOR_FN vfloat vec_to_float(vword signed_words) {
     return __builtin_convertvector((vint)signed_words, vfloat);
 }
 
-/* `condition` is the result of a comparison. */
 VECTOR_FN vfloat vec_zero_where(vint condition, vfloat vector) {
     return (vfloat)(~condition & (vint)vector);
 }
@@ -132,19 +136,17 @@ DEFINE_REDUCTION(vec_greatest_word, uint32_t, vword, vec_max_words(a, b))
 /* Adding this to a small float rounds it to an integer, which then is the sum's low bits. */
 static const float ROUNDER = 0x1.8p23F;
 
-/* exp(x) for x up to 88, within two units in the last place. NaN stays NaN. Below -80 it is zero,
+/* 2^x for x up to 127, within three parts in ten million. NaN stays NaN. Below -100 it is zero,
  * which keeps subnormals, slow on some processors, out of what follows. */
-VECTOR_FN vfloat vec_exp(vfloat x) {
-    vfloat rounded = vec_fma(x, vec_splat(0x1.715476p0F), vec_splat(ROUNDER + 127));
-    vfloat n = rounded - (ROUNDER + 127);
-    vfloat r = vec_fma(n, vec_splat(-0x1.7f7d1cp-20F), vec_fma(n, vec_splat(-0x1.62e4p-1F), x));
-    vfloat series = vec_fma(vec_splat(0.00137513886F), r, vec_splat(0.00836892448F));
-    series = vec_fma(series, r, vec_splat(0.0416695342F));
-    series = vec_fma(series, r, vec_splat(0.166665184F));
-    series = vec_fma(series, r, vec_splat(0.499999886F));
-    series = vec_fma(series, r, vec_splat(1));
-    series = vec_fma(series, r, vec_splat(1));
-    return vec_zero_where(x < -80, series * (vfloat)((vword)rounded << 23));
+VECTOR_FN vfloat vec_exp2(vfloat x) {
+    vfloat rounded = x + (ROUNDER + 127); /* its low bits are those of the result's exponent */
+    vfloat fraction = x - (rounded - (ROUNDER + 127));
+    vfloat series = vec_fma(vec_splat(0.00132647272F), fraction, vec_splat(0.00967151281F));
+    series = vec_fma(series, fraction, vec_splat(0.0555073374F));
+    series = vec_fma(series, fraction, vec_splat(0.240222421F));
+    series = vec_fma(series, fraction, vec_splat(0.693146978F));
+    series = vec_fma(series, fraction, vec_splat(1));
+    return vec_zero_where(x < -100, series * (vfloat)((vword)rounded << 23));
 }
 
 #endif

@@ -14,10 +14,6 @@ enum {
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vhalf __attribute__((vector_size(4 * LANES)));
 
-VECTOR_FN vword vec_choose(vint condition, vword chosen, vword otherwise) {
-    return ((vword)condition & chosen) | (~(vword)condition & otherwise);
-}
-
 VECTOR_FN vfloat vec_fma(vfloat a, vfloat b, vfloat addend) {
     return a * b + addend;
 }
