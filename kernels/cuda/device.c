@@ -88,7 +88,7 @@ void device_close(struct device *device) {
 }
 
 bool device_enter(const struct device *device, struct error *error) {
-    return device_check(cudaSetDevice(device->index), "being selected", error);
+    return device_check(cudaSetDevice(device->index), "setting up its context", error);
 }
 
 bool device_copy(const struct device *device, void *target, const void *source, size_t bytes,

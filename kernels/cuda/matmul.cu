@@ -36,10 +36,8 @@ template <generation TARGET, int N_TOKEN_TILES> struct warp_shape {
     /* A second strip halves the loads of input, and the number of warps that there can be. */
     static constexpr int STRIPS = TOKEN_TILES == 1 ? 1 : 2;
     static constexpr int ROWS = STRIPS * TILE_ROWS;
-    /* The most blocks in a multiprocessor that leave each enough registers.
-     */
+    /* The most blocks in a multiprocessor that leave each enough registers. */
     static constexpr int RESIDENT_BLOCKS = TOKEN_TILES == 1 ? 3 : TOKEN_TILES == 2 ? 2 : 1;
-
     static_assert(STAGED_BAND_ROWS % TOKENS == 0, "a block's tokens lie in one band");
 
     using sums = float[STRIPS][TOKEN_TILES][4];

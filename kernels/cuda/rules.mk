@@ -3,7 +3,11 @@
 # CUDA_ARCHS lists the cards to compile for, such as "86 90", or is "all". The default is the card in
 # this machine. Without one it is 75 and 80, which between them run on every supported card.
 
-NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+# Some distributions still put CUDA 11 on PATH, which cannot build this.
+ifeq ($(origin NVCC),undefined)
+NVCC := $(shell for nvcc in nvcc /usr/local/cuda/bin/nvcc; do \
+	$$nvcc --version 2>/dev/null | grep -qE 'release (1[2-9]|[2-9][0-9])\.' && command -v $$nvcc && break; done)
+endif
 CUDA ?= $(if $(NVCC),1,0)
 CUDA_HOST_SOURCES := $(filter-out %/absent.c,$(wildcard kernels/cuda/*.c))
 CUDA_KERNEL_SOURCES := $(wildcard kernels/cuda/*.cu)
@@ -16,7 +20,7 @@ ifeq ($(CUDA),0)
 CUDA_CHOICE := none
 CUDA_OBJECTS := $(call objects,kernels/cuda/absent.c)
 else ifeq ($(NVCC),)
-$(error CUDA=$(CUDA) needs nvcc, which is neither on PATH nor in /usr/local/cuda/bin)
+$(error CUDA=$(CUDA) needs nvcc 12 or later, which is neither on PATH nor in /usr/local/cuda/bin)
 else
 CUDA_LOCAL_ARCHS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | \
 	awk '/^[0-9]+\.[0-9]$$/ && $$1 >= 7.5 { print $$1 * 10 }' | sort -nu)
