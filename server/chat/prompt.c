@@ -8,7 +8,7 @@
 #include "server/chat/prompt_messages.h"
 
 enum {
-    MAX_RENDER_CPU_MS = 5000,
+    MAX_REQUEST_CPU_MS = 5000,
 };
 
 /* A trial puts this and a number in place of a text, to see whether and where that comes out. */
@@ -24,31 +24,38 @@ struct chat_template {
     struct message_style style;
 };
 
-/* Changes `messages`, which messages_fold() made. */
-static void finish_messages(const struct chat_template *template, json_t *messages) {
-    for (size_t i = 0; i < json_array_size(messages); i++) {
-        json_t *message = json_array_get(messages, i);
-        const json_t *role = json_object_get(message, "role");
-        for (size_t known = json_object_size(template->tokens);
-             known < json_array_size(template->trusted); known++) {
-            if (json_equal(role, json_array_get(template->trusted, known))) {
-                json_object_set(message, "role", json_array_get(template->trusted, known));
-                break;
-            }
-        }
-        if (template->style.wants_parts) {
-            message_wrap_content(message);
+/* One request on its way through a template. */
+struct rendering {
+    const struct chat_template *template;
+    const struct chat_input *input;
+    struct jinja_budget budget;
+};
+
+/* Swaps a known role for the template's own copy, which is not literal. */
+static void trust_role(const struct chat_template *template, json_t *message) {
+    const json_t *role = json_object_get(message, "role");
+    for (size_t i = json_object_size(template->tokens); i < json_array_size(template->trusted);
+         i++) {
+        if (json_equal(role, json_array_get(template->trusted, i))) {
+            json_object_set_nocheck(message, "role", json_array_get(template->trusted, i));
+            return;
         }
     }
 }
 
 /* Renders `messages`, folded, in place of the input's own. */
-static enum jinja_result render(const struct chat_template *template,
-                                const struct chat_input *input, const json_t *messages,
+static enum jinja_result render(struct rendering *rendering, const json_t *messages,
                                 enum folding folding, struct jinja_output *output,
                                 struct error *error) {
+    const struct chat_template *template = rendering->template;
+    const struct chat_input *input = rendering->input;
     json_t *folded = messages_fold(messages, folding);
-    finish_messages(template, folded);
+    for (size_t i = 0; i < json_array_size(folded); i++) {
+        trust_role(template, json_array_get(folded, i));
+        if (template->style.wants_parts) {
+            json_array_set_new(folded, i, message_with_parts(json_array_get(folded, i)));
+        }
+    }
     json_t *variables = json_pack("{s:o, s:O?, s:n, s:b}", "messages", folded, "tools",
                                   json_array_size(input->tools) ? input->tools : NULL, "documents",
                                   "add_generation_prompt", input->add_generation_prompt);
@@ -56,7 +63,7 @@ static enum jinja_result render(const struct chat_template *template,
         json_object_update(variables, (json_t *)input->variables);
     }
     json_object_update(variables, template->tokens);
-    struct jinja_input job = {variables, template->trusted, MAX_RENDER_CPU_MS};
+    struct jinja_input job = {variables, template->trusted, &rendering->budget};
     enum jinja_result result = jinja_render(template->jinja, &job, output, error);
     json_decref(variables);
     return result;
@@ -69,8 +76,9 @@ static bool shows(const struct chat_template *template, const char *conversation
     struct chat_input input = {.tools = json_object_get(request, "tools")};
     struct jinja_output output = {0};
     struct error ignored;
-    bool is_shown = render(template, &input, json_object_get(request, "messages"), FOLD_NONE,
-                           &output, &ignored) == JINJA_RENDERED &&
+    struct rendering rendering = {template, &input, {.max_cpu_ms = MAX_REQUEST_CPU_MS}};
+    bool is_shown = render(&rendering, json_object_get(request, "messages"), FOLD_NONE, &output,
+                           &ignored) == JINJA_RENDERED &&
                     strstr(output.text.data, wanted);
     jinja_output_free(&output);
     json_decref(request);
@@ -96,7 +104,9 @@ static void learn_style(struct chat_template *template, const char *source) {
     struct message_style *style = &template->style;
     if (!shows(template, greeting, MARKER)) {
         style->wants_parts = true;
-        style->wants_parts = shows(template, greeting, MARKER);
+        /* One that merely prints the list, as Python would, has no use for parts. */
+        style->wants_parts =
+            shows(template, greeting, MARKER) && !shows(template, greeting, MARKER "'}");
     }
     /* A template that prints any role shows the message too, but its model never saw that role. */
     style->knows_developer =
@@ -174,12 +184,13 @@ static bool has_content(const json_t *message) {
 
 /* The conversation with a numbered marker in place of each content. */
 static json_t *mark_messages(const json_t *messages) {
-    json_t *marked = messages_fold(messages, FOLD_NONE);
-    for (size_t i = 0; i < json_array_size(marked); i++) {
-        json_t *message = json_array_get(marked, i);
-        if (has_content(message)) {
-            json_object_set_new(message, "content", json_sprintf(MARKER "%zu;", i));
-        }
+    json_t *marked = json_array();
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        json_array_append_new(marked,
+                              has_content(message)
+                                  ? message_with(message, "content", json_sprintf(MARKER "%zu;", i))
+                                  : json_incref(message));
     }
     return marked;
 }
@@ -232,8 +243,12 @@ static bool has_instruction(const json_t *messages) {
 /* Finds the mildest folding that loses no instruction. What a template does with one depends on
  * its position, its neighbours and the tools, so the trials use this very conversation. If none
  * helps, the choice is the first that renders, or the one whose error is not about instructions. */
-static bool choose_folding(const struct chat_template *template, const struct chat_input *input,
-                           const json_t *messages, enum folding *chosen, struct error *error) {
+static bool choose_folding(struct rendering *rendering, const json_t *messages,
+                           enum folding *chosen, struct error *error) {
+    if (!has_instruction(messages)) {
+        *chosen = FOLD_NONE;
+        return true;
+    }
     json_t *marked = mark_messages(messages);
     enum jinja_result result = JINJA_REFUSED;
     bool has_rendered = false, is_kept = false;
@@ -241,7 +256,7 @@ static bool choose_folding(const struct chat_template *template, const struct ch
     for (enum folding folding = FOLD_NONE;
          folding < N_FOLDINGS && !is_kept && result != JINJA_OVER_LIMIT; folding++) {
         struct jinja_output output = {0};
-        result = render(template, input, marked, folding, &output, error);
+        result = render(rendering, marked, folding, &output, error);
         is_kept = result == JINJA_RENDERED && keeps_instructions(messages, &output.text);
         if (is_kept || (result == JINJA_RENDERED && !has_rendered)) {
             *chosen = folding;
@@ -253,16 +268,29 @@ static bool choose_folding(const struct chat_template *template, const struct ch
     return result != JINJA_OVER_LIMIT;
 }
 
+static const json_t *final_message(const json_t *messages) {
+    return json_array_get(messages, json_array_size(messages) - 1);
+}
+
 static void tag_final_message(json_t *messages) {
-    json_t *final = json_array_get(messages, json_array_size(messages) - 1);
     struct buffer text = {0};
-    message_append_content(final, &text);
+    message_append_content(final_message(messages), &text);
     buffer_append_string(&text, continue_tag);
-    message_set_content(final, &text);
+    json_array_set_new(messages, json_array_size(messages) - 1,
+                       message_with_content(final_message(messages), &text));
+    buffer_free(&text);
+}
+
+static bool has_trimmed_content(const struct buffer *text, const json_t *message) {
+    const json_t *content = json_object_get(message, "content");
+    struct byte_range kept = jinja_trim(json_string_value(content), json_string_length(content));
+    return kept.start == kept.end ||
+           memmem(text->data, text->length, json_string_value(content) + kept.start,
+                  kept.end - kept.start);
 }
 
 /* Ends the output at the last tag, and trims it if the template trimmed the tag's space. */
-static bool cut_at_tag(struct jinja_output *output, struct error *error) {
+static bool cut_at_tag(struct jinja_output *output, const json_t *message, struct error *error) {
     struct buffer *text = &output->text;
     size_t tag_length = strlen(continue_tag) - 1;
     const char *tag = NULL, *end = text->data + text->length;
@@ -270,13 +298,13 @@ static bool cut_at_tag(struct jinja_output *output, struct error *error) {
          (at = memmem(at, (size_t)(end - at), continue_tag, tag_length)); at += tag_length) {
         tag = at;
     }
-    if (!tag) {
+    if (!tag || !has_trimmed_content(text, message)) {
         return error_set(error, "continue_final_message is set, but the template does not print "
-                                "the final message");
+                                "the final message as it is");
     }
     size_t length = (size_t)(tag - text->data);
     if (tag[tag_length] != ' ') {
-        length = jinja_trimmed_length(text->data, length);
+        length = jinja_trim(text->data, length).end;
     }
     buffer_truncate(text, length);
     while (output->n_literal && output->literal[output->n_literal - 1].start >= length) {
@@ -294,8 +322,7 @@ static bool check_input(const struct chat_input *input, struct error *error) {
                                            "sep_token", "pad_token", "cls_token",
                                            "mask_token"};
     for (size_t i = 0; i < sizeof reserved / sizeof *reserved; i++) {
-        const json_t *value = json_object_get(input->variables, reserved[i]);
-        if (value) {
+        if (json_object_get(input->variables, reserved[i])) {
             return error_set(error, "chat_template_kwargs cannot set '%s'", reserved[i]);
         }
     }
@@ -308,20 +335,22 @@ static bool check_input(const struct chat_input *input, struct error *error) {
 
 bool chat_template_render(const struct chat_template *template, const struct chat_input *input,
                           struct chat_prompt *prompt, struct error *error) {
-    if (!check_input(input, error)) {
+    json_t *messages = check_input(input, error)
+                           ? messages_normalize(input->messages, &template->style, error)
+                           : NULL;
+    if (!messages) {
         return false;
     }
-    json_t *messages = messages_normalize(input->messages, &template->style);
     if (input->continue_final_message) {
         tag_final_message(messages);
     }
-    enum folding folding = FOLD_NONE;
+    struct rendering rendering = {template, input, {.max_cpu_ms = MAX_REQUEST_CPU_MS}};
+    enum folding folding;
     struct jinja_output output = {0};
-    bool is_rendered =
-        (!has_instruction(messages) ||
-         choose_folding(template, input, messages, &folding, error)) &&
-        render(template, input, messages, folding, &output, error) == JINJA_RENDERED &&
-        (!input->continue_final_message || cut_at_tag(&output, error));
+    bool is_rendered = choose_folding(&rendering, messages, &folding, error) &&
+                       render(&rendering, messages, folding, &output, error) == JINJA_RENDERED &&
+                       (!input->continue_final_message ||
+                        cut_at_tag(&output, final_message(input->messages), error));
     json_decref(messages);
     if (!is_rendered) {
         jinja_output_free(&output);

@@ -22,36 +22,46 @@ void message_append_content(const json_t *message, struct buffer *text) {
     buffer_append(text, json_string_value(content), json_string_length(content));
 }
 
-void message_set_content(json_t *message, struct buffer *text) {
-    json_object_set_new(message, "content",
-                        json_stringn_nocheck(text->data ? text->data : "", text->length));
-    buffer_free(text);
+json_t *message_with(const json_t *message, const char *key, json_t *value) {
+    json_t *copy = json_copy((json_t *)message);
+    json_object_set_new_nocheck(copy, key, value);
+    return copy;
 }
 
-void message_wrap_content(json_t *message) {
-    json_object_set_new(
+json_t *message_with_content(const json_t *message, const struct buffer *text) {
+    return message_with(message, "content", json_stringn_nocheck(text->data, text->length));
+}
+
+json_t *message_with_parts(const json_t *message) {
+    return message_with(
         message, "content",
         json_pack("[{s:s, s:O}]", "type", "text", "text", json_object_get(message, "content")));
 }
 
-/* No JSON text has more values than this, and counting is cheaper than parsing. */
-static size_t most_values(const char *text, size_t length) {
+/* One more than the commas and opening brackets outside strings: about the number of values. */
+static size_t count_values(const char *text, size_t length) {
     size_t count = 1;
+    bool is_in_string = false;
     for (size_t i = 0; i < length; i++) {
-        count += text[i] == ',' || text[i] == '[' || text[i] == '{';
+        is_in_string ^= text[i] == '"';
+        count += !is_in_string && (text[i] == ',' || text[i] == '[' || text[i] == '{');
+        i += text[i] == '\\';
     }
     return count;
 }
 
 /* Clients replay a call that was cut short, too, so its arguments need not be JSON. */
-static json_t *parse_arguments(json_t *string, const struct message_style *style, size_t *budget) {
+static json_t *parse_arguments(json_t *string, const struct message_style *style,
+                               size_t *n_values) {
     const char *text = json_string_value(string);
     size_t length = json_string_length(string);
+    *n_values += count_values(text, length);
+    if (!length || *n_values > MAX_ARGUMENT_VALUES) {
+        return json_object();
+    }
     struct error ignored;
-    json_t *parsed = length ? json_parse(text, length, *budget, &ignored) : json_object();
+    json_t *parsed = json_parse(text, length, SIZE_MAX, &ignored);
     if (json_is_object(parsed)) {
-        size_t cost = most_values(text, length);
-        *budget -= cost < *budget ? cost : *budget;
         return parsed;
     }
     json_decref(parsed);
@@ -60,18 +70,18 @@ static json_t *parse_arguments(json_t *string, const struct message_style *style
 }
 
 static json_t *normalize_calls(const json_t *calls, const struct message_style *style,
-                               size_t *budget) {
+                               size_t *n_values) {
     json_t *result = json_array();
     for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *call = json_copy(json_array_get(calls, i));
-        json_t *function = json_object_get(call, "function");
+        json_t *call = json_array_get(calls, i), *function = json_object_get(call, "function");
         json_t *arguments = json_object_get(function, "arguments");
         if (json_is_string(arguments)) {
-            function = json_copy(function);
-            json_object_set_new(function, "arguments", parse_arguments(arguments, style, budget));
-            json_object_set_new(call, "function", function);
+            function =
+                message_with(function, "arguments", parse_arguments(arguments, style, n_values));
+            json_array_append_new(result, message_with(call, "function", function));
+        } else {
+            json_array_append(result, call);
         }
-        json_array_append_new(result, call);
     }
     return result;
 }
@@ -103,9 +113,10 @@ static json_t *without_nulls(json_t *message) {
     return copy;
 }
 
-json_t *messages_normalize(const json_t *messages, const struct message_style *style) {
+json_t *messages_normalize(const json_t *messages, const struct message_style *style,
+                           struct error *error) {
     json_t *result = json_array();
-    size_t budget = MAX_ARGUMENT_VALUES;
+    size_t n_values = 0;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = alias_reasoning(without_nulls(json_array_get(messages, i)));
         if (!style->knows_developer && message_has_role(message, "developer")) {
@@ -115,16 +126,21 @@ json_t *messages_normalize(const json_t *messages, const struct message_style *s
         if (json_is_array(calls) && json_array_size(calls) == 0) {
             json_object_del(message, "tool_calls");
         } else if (json_is_array(calls) && style->takes_object_arguments) {
-            json_object_set_new(message, "tool_calls", normalize_calls(calls, style, &budget));
+            json_object_set_new(message, "tool_calls", normalize_calls(calls, style, &n_values));
         }
         json_array_append_new(result, message);
+    }
+    if (n_values > MAX_ARGUMENT_VALUES) {
+        json_decref(result);
+        error_set(error, "the arguments of tool calls hold more than %d values",
+                  MAX_ARGUMENT_VALUES);
+        return NULL;
     }
     return result;
 }
 
 /* One message with the contents of [start, end), and the other keys of `model`. */
 static json_t *merge(const json_t *messages, size_t start, size_t end, size_t model) {
-    json_t *merged = json_copy(json_array_get(messages, model));
     struct buffer text = {0};
     for (size_t i = start; i < end; i++) {
         const json_t *message = json_array_get(messages, i);
@@ -133,7 +149,8 @@ static json_t *merge(const json_t *messages, size_t start, size_t end, size_t mo
         }
         message_append_content(message, &text);
     }
-    message_set_content(merged, &text);
+    json_t *merged = message_with_content(json_array_get(messages, model), &text);
+    buffer_free(&text);
     return merged;
 }
 
@@ -173,11 +190,15 @@ json_t *messages_fold(const json_t *messages, enum folding folding) {
     json_t *result = json_array();
     for (size_t start = 0, end; start < json_array_size(messages); start = end) {
         end = group_end(messages, start, folding);
-        size_t model = is_user(messages, end - 1) ? end - 1 : start;
-        json_t *message = end - start > 1 ? merge(messages, start, end, model)
-                                          : json_copy(json_array_get(messages, start));
-        if (message_is_instruction(message) &&
-            (folding == FOLD_ALL || (folding != FOLD_NONE && start > 0))) {
+        json_t *message = json_array_get(messages, start);
+        bool becomes_user = folding != FOLD_NONE && (start > 0 || folding == FOLD_ALL) &&
+                            message_is_instruction(message);
+        if (end - start > 1 || becomes_user) {
+            message = merge(messages, start, end, is_user(messages, end - 1) ? end - 1 : start);
+        } else {
+            json_incref(message);
+        }
+        if (becomes_user) {
             json_object_set_new(message, "role", json_string("user"));
         }
         json_array_append_new(result, message);

@@ -1,7 +1,7 @@
 /* Rewriting a conversation into the shape that a template can take. Part of prompt.c.
  *
- * Functions that return messages return a new array of new objects, which share their values with
- * the old ones. The others change such a copy in place. */
+ * No function changes what it is given. Each result is a new reference, which shares with the
+ * original whatever is the same. */
 #ifndef SLUICE_SERVER_CHAT_PROMPT_MESSAGES_H
 #define SLUICE_SERVER_CHAT_PROMPT_MESSAGES_H
 
@@ -18,8 +18,9 @@ struct message_style {
 };
 
 /* Drops what is null or means none, gives reasoning all of its names, and turns roles and tool
- * arguments into what the template takes. Content stays a string. */
-json_t *messages_normalize(const json_t *messages, const struct message_style *style);
+ * arguments into what the template takes. Content stays a string. Every message is a new object. */
+json_t *messages_normalize(const json_t *messages, const struct message_style *style,
+                           struct error *error);
 
 bool message_has_role(const json_t *message, const char *role);
 
@@ -39,8 +40,9 @@ json_t *messages_fold(const json_t *messages, enum folding folding);
 
 void message_append_content(const json_t *message, struct buffer *text);
 
-/* Takes the text and frees it. */
-void message_set_content(json_t *message, struct buffer *text);
-void message_wrap_content(json_t *message);
+/* Copies with one key changed. The first takes over the reference to `value`. */
+json_t *message_with(const json_t *message, const char *key, json_t *value);
+json_t *message_with_content(const json_t *message, const struct buffer *text);
+json_t *message_with_parts(const json_t *message);
 
 #endif

@@ -32,9 +32,11 @@ static json_t *render_bare(const json_t *job, struct error *error) {
     struct jinja_template *template =
         jinja_parse(json_string_value(source), json_string_length(source), error);
     const json_t *max_cpu_ms = json_object_get(job, "max_cpu_ms");
+    struct jinja_budget budget = {.max_cpu_ms =
+                                      max_cpu_ms ? (int)json_integer_value(max_cpu_ms) : 30000};
     struct jinja_input input = {
         .variables = json_object_get(job, "variables"),
-        .max_cpu_ms = max_cpu_ms ? (int)json_integer_value(max_cpu_ms) : 30000,
+        .budget = &budget,
     };
     struct jinja_output output = {0};
     json_t *answer = NULL;

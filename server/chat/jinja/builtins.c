@@ -180,7 +180,10 @@ struct value builtin_method(struct run *run, struct value self, struct text name
     if (lacking && builtin_is_among(name, lacking)) {
         run_fail(run, "%s.%.*s is not supported", value_type_name(self), TEXT_QUOTE(name));
     }
-    return hidden && builtin_is_among(name, hidden) ? value_undefined(name) : (struct value){0};
+    if (hidden && builtin_is_among(name, hidden)) {
+        return (struct value){.kind = VALUE_UNDEFINED, .is_hidden = true, .text = name};
+    }
+    return (struct value){0};
 }
 
 struct value builtin_call_on_string(struct run *run, const char *method, struct value self,

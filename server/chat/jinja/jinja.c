@@ -136,10 +136,11 @@ static void render(struct run *run, void *context) {
 enum jinja_result jinja_render(const struct jinja_template *template,
                                const struct jinja_input *input, struct jinja_output *output,
                                struct error *error) {
-    struct run run = {.max_cpu_ms = input->max_cpu_ms};
+    struct run run = {.max_cpu_ms = input->budget->max_cpu_ms, .spent_ns = input->budget->spent_ns};
     bool is_done =
         run_protected(&run, render, &(struct render_job){template, input, output}, error);
     run_free(&run);
+    input->budget->spent_ns = run.spent_ns;
     return is_done ? JINJA_RENDERED : run.is_over_limit ? JINJA_OVER_LIMIT : JINJA_REFUSED;
 }
 
@@ -149,10 +150,14 @@ void jinja_output_free(struct jinja_output *output) {
     *output = (struct jinja_output){0};
 }
 
-size_t jinja_trimmed_length(const char *text, size_t length) {
+struct byte_range jinja_trim(const char *text, size_t length) {
     struct text view = {.bytes = text, .length = (uint32_t)length};
-    for (size_t start = length; start && letter_is_space(text_previous(view, &start));) {
-        length = start;
+    struct byte_range kept = {0, length};
+    for (size_t at = length; at && letter_is_space(text_previous(view, &at));) {
+        kept.end = at;
     }
-    return length;
+    for (size_t at = 0; at < kept.end && letter_is_space(text_next(view, &at));) {
+        kept.start = at;
+    }
+    return kept;
 }

@@ -13,12 +13,18 @@ struct jinja_template;
 struct jinja_template *jinja_parse(const char *source, size_t length, struct error *error);
 void jinja_free(struct jinja_template *template);
 
+/* Processor time that several renderings on one thread may share. */
+struct jinja_budget {
+    int max_cpu_ms;
+    int64_t spent_ns;
+};
+
 struct jinja_input {
     const json_t *variables; /* an object */
     /* An array of strings, or NULL. Every string and key in `variables` counts as the request's
      * text, except for these very nodes. */
     const json_t *trusted;
-    int max_cpu_ms;
+    struct jinja_budget *budget;
 };
 
 /* Starts as {0}, and is the caller's to free. `literal` marks the text of the request. */
@@ -39,7 +45,7 @@ enum jinja_result jinja_render(const struct jinja_template *template,
                                struct error *error);
 void jinja_output_free(struct jinja_output *output);
 
-/* The length of valid UTF-8 after Python's rstrip(). */
-size_t jinja_trimmed_length(const char *text, size_t length);
+/* What Python's strip() leaves of valid UTF-8. */
+struct byte_range jinja_trim(const char *text, size_t length);
 
 #endif

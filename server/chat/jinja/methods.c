@@ -68,7 +68,8 @@ static struct value method_partition(struct run *run, const struct call *call) {
 
 static struct value method_replace(struct run *run, const struct call *call) {
     int64_t limit = value_to_integer(run, value_or(call->at[2], value_integer(-1)));
-    return value_string(string_replace(run, plain_self(run, call), value_to_text(run, call->at[0]),
+    struct text text = plain_self(run, call);
+    return value_string(string_replace(run, text, value_to_text(run, call->at[0]),
                                        value_to_text(run, call->at[1]), limit));
 }
 

@@ -126,7 +126,8 @@ static struct value arithmetic(struct run *run, enum operation operation, struct
     if (value_is_number(a) && value_is_number(b)) {
         double left = value_to_float(run, a), right = value_to_float(run, b);
         if (operation == OPERATION_DIVIDE && value_is_whole(a) && value_is_whole(b) &&
-            fmax(fabs(left), fabs(right)) >= 0x1p53) { /* Python would round once, not twice */
+            !(value_equal(run, a, value_float(left)) && value_equal(run, b, value_float(right)))) {
+            /* Python would round once, not twice. */
             run_fail(run, "`/` on integers beyond 53 bits is not supported");
         }
         return value_float(float_arithmetic(run, operation, left, right));
@@ -146,7 +147,7 @@ static struct value arithmetic(struct run *run, enum operation operation, struct
     if (a.kind == VALUE_UNDEFINED || b.kind == VALUE_UNDEFINED) {
         value_reject(run, a.kind == VALUE_UNDEFINED ? a : b, "an operand");
     }
-    run_fail(run, "%s %s %s is not supported", value_type_name(a), symbols[operation],
+    run_fail(run, "cannot compute %s %s %s", value_type_name(a), symbols[operation],
              value_type_name(b));
 }
 

@@ -27,7 +27,7 @@ static int64_t thread_time_ns(void) {
 bool run_protected(struct run *run, void (*body)(struct run *, void *), void *context,
                    struct error *error) {
     run->error = error;
-    run->start_ns = thread_time_ns();
+    run->clocked_ns = thread_time_ns();
     if (setjmp(run->exit)) {
         return false;
     }
@@ -36,8 +36,11 @@ bool run_protected(struct run *run, void (*body)(struct run *, void *), void *co
 }
 
 void run_check_clock(struct run *run) {
+    int64_t now_ns = thread_time_ns();
+    run->spent_ns += now_ns - run->clocked_ns;
+    run->clocked_ns = now_ns;
     run->unclocked_work = 0;
-    if (thread_time_ns() - run->start_ns > (int64_t)run->max_cpu_ms * 1000000) {
+    if (run->spent_ns > (int64_t)run->max_cpu_ms * 1000000) {
         run_exceed(run, "the template took longer than %d ms", run->max_cpu_ms);
     }
 }

@@ -36,7 +36,7 @@ struct run {
     size_t memory_bytes;
 
     int max_cpu_ms;
-    int64_t start_ns;
+    int64_t spent_ns, clocked_ns; /* as of the last look at the clock, and what it showed */
     size_t unclocked_work;
     int depth;
 

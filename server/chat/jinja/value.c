@@ -30,6 +30,10 @@ const char *value_type_name(struct value value) {
 }
 
 void value_reject(struct run *run, struct value value, const char *wanted) {
+    if (value.is_hidden) {
+        run_fail(run, "'%.*s' is not allowed: a template cannot change a list or a dict",
+                 TEXT_QUOTE(value.text));
+    }
     if (value.kind == VALUE_UNDEFINED && value.text.length) {
         run_fail(run, "'%.*s' is undefined", TEXT_QUOTE(value.text));
     }
@@ -212,8 +216,7 @@ enum order value_order(struct run *run, struct value a, struct value b) {
         return sign ? ORDER_OF(sign, 0) : ORDER_OF(a.text.length, b.text.length);
     }
     if (a.kind != b.kind || !value_is_array(a)) {
-        run_fail(run, "ordering %s and %s is not supported", value_type_name(a),
-                 value_type_name(b));
+        run_fail(run, "cannot order %s and %s", value_type_name(a), value_type_name(b));
     }
     size_t same = count_equal_prefix(run, a.list, b.list);
     if (same == a.list.count || same == b.list.count) {

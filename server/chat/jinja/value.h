@@ -52,6 +52,7 @@ struct value {
     enum value_kind kind;
     bool is_markup; /* a string from `safe` or `escape`, which escapes what is added to it */
     bool is_group;  /* a tuple from `groupby`, whose two items have names */
+    bool is_hidden; /* undefined because it is a method that would change its object */
     union {
         int64_t integer; /* of a boolean too */
         double real;
