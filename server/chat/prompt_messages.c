@@ -1,5 +1,6 @@
 #include "server/chat/prompt_messages.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/json.h"
@@ -69,15 +70,23 @@ static json_t *parse_arguments(json_t *string, const struct message_style *style
                                          : json_pack("{s:O}", "arguments", string);
 }
 
+static json_t *spell_arguments(const json_t *object) {
+    char *text = json_dumps(object, 0);
+    json_t *string = json_string_nocheck(text);
+    free(text);
+    return string;
+}
+
 static json_t *normalize_calls(const json_t *calls, const struct message_style *style,
                                size_t *n_values) {
     json_t *result = json_array();
     for (size_t i = 0; i < json_array_size(calls); i++) {
         json_t *call = json_array_get(calls, i), *function = json_object_get(call, "function");
         json_t *arguments = json_object_get(function, "arguments");
-        if (json_is_string(arguments)) {
-            function =
-                message_with(function, "arguments", parse_arguments(arguments, style, n_values));
+        if (style->takes_object_arguments ? json_is_string(arguments) : json_is_object(arguments)) {
+            arguments = json_is_object(arguments) ? spell_arguments(arguments)
+                                                  : parse_arguments(arguments, style, n_values);
+            function = message_with(function, "arguments", arguments);
             json_array_append_new(result, message_with(call, "function", function));
         } else {
             json_array_append(result, call);
@@ -125,7 +134,7 @@ json_t *messages_normalize(const json_t *messages, const struct message_style *s
         const json_t *calls = json_object_get(message, "tool_calls");
         if (json_is_array(calls) && json_array_size(calls) == 0) {
             json_object_del(message, "tool_calls");
-        } else if (json_is_array(calls) && style->takes_object_arguments) {
+        } else if (json_is_array(calls)) {
             json_object_set_new(message, "tool_calls", normalize_calls(calls, style, &n_values));
         }
         json_array_append_new(result, message);

@@ -42,7 +42,8 @@ GRAMMAR = {
         <S>.center(<I> + 9, 'q') ;; <S>.ljust(7) ;; <S>.rjust(<I>, s[1]) ;; <S>.zfill(<I> + 6)
         <S>.removeprefix(<S>) ;; <S>.removesuffix(<S>) ;; <S>|truncate(<I> + 4, <B>, leeway=0)
         <A>|e ;; <A>|safe ;; <S>|forceescape ;; 'q%s %r' % (<A>, <A>) ;; '%-5.2s|%4s' % (<A>, <A>)
-        '%03d %+.2f %x %e %g%%'|format(<F>, <F>, <I>, <F>, <F>) ;; '%(ж)s' % <D> and 'q' ;; <S> % <A>
+        '%03d %+.2f %x %e %g%%'|format(<F>, <F>, <I>, <F>, <F>) ;; '%(ж)s' % <D> and 'q'
+        <S> % <A>
         'q{}{{{!r}}}'.format(<A>, <A>) ;; '{1:q^7}{0:+05d}{k:>8.3f}'.format(<I>, <S>, k=<F>)
         <W>|first ;; <W>|max ;; <W>[<I>] ;; <S> if <A> else <S> ;; <S> or <S>
     """,
@@ -111,7 +112,7 @@ STATEMENTS = """
     {% set a | upper %}<BODY>{% endset %} ;; {% filter trim | indent(1) %}<BODY>{% endfilter %}
     {% with a = <A>, b = a %}<BODY>{% endwith %} ;; {% generation %}<BODY>{% endgeneration %}
     {% macro f(a, b=a) %}<BODY>{% endmacro %}<BODY>{{ f(<A>) }}
-    {% macro g(s) %}<BODY>{{ caller(a) }}{{ kwargs }}{% endmacro %}{% call(b) g(n=n) %}<BODY>{% endcall %}
+    {% macro g() %}<BODY>{{caller(a), kwargs}}{% endmacro %}{% call(b) g(n=n) %}<BODY>{% endcall %}
 """
 LOOP_STATEMENTS = """
     {{ loop.index }}{{ loop.first }} ;; {{ loop.last }} ;; {{ loop.revindex0 }}{{ loop.length }}
@@ -156,10 +157,17 @@ class Generator:
         body = "".join(self.expand("BODY", 3) for _ in range(3))
         return "{% set ns = namespace(v='') %}" + body + "{{ a }}{{ ns.v }}"
 
+    def damaged(self):
+        """A program with a slip of the keyboard in it."""
+        text = "{% set ns = namespace(v='') %}" + self.expand("BODY", 2)
+        at = self.random.randrange(len(text))
+        slip = self.random.choice(["", "", "", *"(),.:|=*-%{}[]'\\ 1", " if ", " not ", " is "])
+        return text[:at] + slip + text[at + self.random.randrange(3) :]
+
     def precedence(self):
         """Operators without parentheses."""
         operands = ["n", "m", "x", "2", "-n", "yes", "n|abs", "-m|abs", "numbers[1]", "not n"]
-        operators = "+ - * / // % ~ == < and or if else".split()
+        operators = ["+", "-", "*", "/", "//", "%", "~", "==", "<", "and", "or", "if", "else"]
         words = [self.random.choice(operands)]
         for _ in range(self.random.randint(1, 4)):
             words += [self.random.choice(operators), self.random.choice(operands)]

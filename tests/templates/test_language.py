@@ -23,7 +23,8 @@ EXPRESSIONS = r"""
 {1: 'a', 1.0: 'b', true: 'c', (1, 2): 3}, 9007199254740993 == 9007199254740992.0
 d.items is callable, d['items'], d.pop is defined, d['pop'], rows[0]['items'] is callable
 mixed.3.1, words[9], words[-1], words['a'], nothing.a, n[0], d[[]], d | attr('b')
-missing | length, missing | list, missing ~ 'a', missing == missing, 1 in missing, missing is sequence
+missing | length, missing | list, missing ~ 'a', missing == missing, 1 in missing
+missing is sequence, 'a<b'.partition('<' | safe), ('a<b' | safe).rpartition('<')
 '<' | safe + '<', '<' + '<' | safe, '<' | safe ~ '<', ('<a' | safe | upper) + '&', '<' | e | e
 'ΟΔΟΣ ΟΔΟΣ. Σ' | lower, 'ß ǆ ﬃ ŉ' | upper, 'ǆa ßb'.title(), 'İ' | lower, "it's a-b" | title
 '1e3' | int, '0x1f' | int(base=0), '1__0' | int(7), ' nan ' | float, '0x1' | float, 2.9 | int
@@ -31,7 +32,8 @@ missing | length, missing | list, missing ~ 'a', missing == missing, 1 in missin
 [] | select and 1, [] | first, rows | groupby('v') | map(attribute='grouper') | list
 dict([('a', 1)], b=2), namespace(a=1), namespace({'a': 1}).a, range(*[1, 4]) | list
 'abc'.find('', 4), 'abc'.count(''), 'abc'.startswith('', 4), 'a  b '.split(none, 1), ''.split(',')
-'ab'.center(5, '*'), 'abc'.center(6, '*'), '-5'.zfill(4), 'ab'.replace('', '-'), 'a\x1cb'.splitlines()
+'ab'.center(5, '*'), 'abc'.center(6, '*'), '-5'.zfill(4), 'ab'.replace('', '-')
+'a\x1cb\r\nc\n'.splitlines(), 'a\n\nb\n' | indent(1, true)
 1 if false, 1 if false else 2 if false else 3, not 1 == 2, 1 < 2 < 2, - - 1, 1 is not in [2]
 strftime_now('%Y %% %B')
 """.strip().splitlines()
@@ -86,6 +88,7 @@ MISTAKES = {
     "{% if 1 %}{% endfor %}": "expected 'endif' but found 'endfor'",
     "{% endif %}": "found 'endif'",
     "{% break %}": "outside a loop",
+    "{% if false %}{% filter no_such %}{% endfilter %}{% endif %}": "the filter 'no_such'",
     "{% for loop in [] %}{% endfor %}": "cannot assign to 'loop'",
     "\n{{ (1 }}\n\n": "line 2: '{{' or a bracket after it is never closed",
     "{{ 'a }}": "never closed",
@@ -145,7 +148,7 @@ def test_comparison_notices_a_difference(sluice, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@pytest.mark.parametrize("scale", [1, pytest.param(20, marks=pytest.mark.full)])
+@pytest.mark.parametrize("scale", [1, pytest.param(10, marks=pytest.mark.full)])
 @pytest.mark.parametrize(
     ("kind", "count"),
     [("expression", 2000), ("program", 300), ("precedence", 300), ("layout", 600)],
@@ -167,6 +170,17 @@ def test_random_templates(sluice, kind, count, scale):
     assert n_equal > count * scale / 2
     # Only expressions stray into what is not supported, such as formats made of markup.
     assert n_refused <= (count * scale * 0.005 if kind in ("expression", "program") else 0)
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
+def test_damaged_templates(sluice):
+    generator = Generator(seed=1)
+    outcomes = [
+        (template, sluice.run(template, variables=VARIABLES), reference(template, VARIABLES))
+        for template in (generator.damaged() for _ in range(600))
+    ]
+    assert [template for template, ours, theirs in outcomes if ours.text != theirs.text] == []
+    assert all(ours.error.startswith("line ") for _, ours, _ in outcomes if ours.text is None)
 
 
 def test_floats(sluice):

@@ -164,6 +164,7 @@ AS_OBJECT = "{% for k, v in a | items %}{{ k }}={{ v }};{% endfor %}"
         ("{{ a | tojson }}", '{"a":1}', '{"a": 1}'),
         ("{{ a if a is string else a | tojson }}", '{"a": "cut sh', '{"a": "cut sh'),
         ("{{ '>' + a }}", '{"a":1}', '>{"a":1}'),
+        ("{{ '>' + a }}", {"a": "é"}, '>{"a": "é"}'),
     ],
 )
 def test_replayed_arguments(sluice, body, arguments, expected):

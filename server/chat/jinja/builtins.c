@@ -20,8 +20,10 @@ static struct text next_word(const char **words) {
 }
 
 bool builtin_is_among(struct text name, const char *words) {
-    while (*words) {
-        if (text_equal(next_word(&words), name)) {
+    char initial = text_byte(name, 0);
+    for (const char *at = words; initial && (at = strchr(at, initial));) {
+        bool starts_word = at == words || at[-1] == ' ';
+        if (text_equal(next_word(&at), name) && starts_word) {
             return true;
         }
     }

@@ -63,7 +63,9 @@ static struct value method_partition(struct run *run, const struct call *call) {
     list_push(run, &parts, value_string(text_slice(text, 0, start)));
     list_push(run, &parts, value_string(text_slice(text, start, end)));
     list_push(run, &parts, value_string(text_from(text, end)));
-    return parts_like(call->self, VALUE_TUPLE, parts);
+    struct value result = parts_like(call->self, VALUE_TUPLE, parts);
+    result.list.items[1].is_markup |= end > start && call->at[0].is_markup;
+    return result;
 }
 
 static struct value method_replace(struct run *run, const struct call *call) {

@@ -63,7 +63,7 @@ static void mention(struct walk walk, struct node *node, bool is_set) {
     }
 }
 
-static void visit(struct walk walk, struct node *node);
+static void visit(struct walk outer, struct node *node);
 
 static void visit_targets(struct walk walk, struct node *target) {
     for (; target; target = target->next) {
@@ -159,10 +159,16 @@ static void descend(struct walk walk, struct node *node) {
     } else if (node->kind == NODE_WITH || node->kind == NODE_CAPTURE) {
         resolve_scope(open_scope(walk, &node->scope), node->target, node->body);
     } else if (node->kind == NODE_FILTER || node->kind == NODE_TEST) {
-        /* Under a condition, Jinja minds an unknown name only if it is reached. */
+        /* Under a condition, Jinja minds an unknown name only if it is reached or filters a block.
+         */
+        const struct node *subject = node->subject;
+        while (subject->kind == NODE_FILTER) {
+            run_spend(walk.run, 1);
+            subject = subject->subject;
+        }
         node->builtin =
             builtin_find(walk.run, node->kind == NODE_TEST ? BUILTIN_TEST : BUILTIN_FILTER,
-                         node->name, !walk.is_conditional);
+                         node->name, !walk.is_conditional || subject->kind == NODE_CAPTURE);
     }
 }
 

@@ -7,7 +7,7 @@ struct text_store {
     char *bytes;
     size_t start, end, capacity;
     size_t serial;      /* tells it from an earlier store at the same address */
-    uint64_t literal[]; /* a bit for each byte */
+    uint64_t literal[]; /* a bit for each byte, and a spare word for read_marks() */
 };
 
 static void check_length(struct run *run, size_t length) {
@@ -25,55 +25,50 @@ static size_t store_offset(struct text text) {
     return (size_t)(text.bytes - text.store->bytes);
 }
 
-bool text_is_literal_at(struct text text, size_t offset) {
+/* The marks of up to 64 bytes from `offset` on, in the low bits; those above are arbitrary. */
+static uint64_t read_marks(struct text text, size_t offset) {
     if (!text.store) {
-        return text.is_literal;
+        return text.is_literal ? UINT64_MAX : 0;
     }
     size_t bit = store_offset(text) + offset;
-    return text.store->literal[bit / 64] >> bit % 64 & 1;
+    const uint64_t *words = &text.store->literal[bit / 64];
+    return words[0] >> bit % 64 | words[1] << 1 << (63 - bit % 64);
+}
+
+bool text_is_literal_at(struct text text, size_t offset) {
+    return read_marks(text, offset) & 1;
 }
 
 size_t text_span_end(struct text text, size_t offset) {
-    if (!text.store) {
-        return text.length;
-    }
     uint64_t same = text_is_literal_at(text, offset) ? UINT64_MAX : 0;
-    while (offset < text.length) {
-        size_t bit = store_offset(text) + offset;
-        uint64_t different = (text.store->literal[bit / 64] ^ same) >> bit % 64;
+    for (; text.store && offset < text.length; offset += 64) {
+        uint64_t different = read_marks(text, offset) ^ same;
         if (different) {
             offset += (size_t)__builtin_ctzll(different);
-            break;
+            return offset < text.length ? offset : text.length;
         }
-        offset += 64 - bit % 64;
     }
-    return offset < text.length ? offset : text.length;
+    return text.length;
 }
 
-static void mark_literal(struct text_store *store, size_t start, size_t end) {
-    while (start < end) {
-        size_t count = end - start < 64 - start % 64 ? end - start : 64 - start % 64;
-        store->literal[start / 64] |= UINT64_MAX >> (64 - count) << start % 64;
-        start += count;
-    }
-}
-
-static void store_write(struct run *run, struct text_store *store, size_t at, struct text text) {
+static inline void store_write(struct run *run, struct text_store *store, size_t at,
+                               struct text text) {
     if (!text.length) {
         return;
     }
+    run_spend_bytes(run, text.length);
     memcpy(store->bytes + at, text.bytes, text.length);
-    for (size_t start = 0, end; start < text.length; start = end) {
-        end = text_span_end(text, start);
-        run_spend_bytes(run, end - start);
-        if (text_is_literal_at(text, start)) {
-            mark_literal(store, at + start, at + end);
-        }
+    for (size_t done = 0, count; done < text.length && (text.store || text.is_literal);
+         done += count) {
+        size_t bit = (at + done) % 64;
+        count = text.length - done < 64 - bit ? text.length - done : 64 - bit;
+        store->literal[(at + done) / 64] |= (read_marks(text, done) & UINT64_MAX >> (64 - count))
+                                            << bit;
     }
 }
 
 static struct text_store *store_create(struct run *run, size_t start, size_t capacity) {
-    struct text_store *store = run_allocate(run, 1, sizeof *store + (capacity + 63) / 64 * 8);
+    struct text_store *store = run_allocate(run, 1, sizeof *store + (capacity / 64 + 2) * 8);
     store->bytes = run_allocate_raw(run, capacity, 1);
     store->start = store->end = start;
     store->capacity = capacity;
@@ -90,38 +85,46 @@ static bool has_room_before(struct text text, size_t length) {
     return text.store && store_offset(text) == text.store->start && text.store->start >= length;
 }
 
-static struct text concatenate(struct run *run, struct text head, struct text tail) {
-    size_t length = (size_t)head.length + tail.length;
-    check_length(run, length);
+/* Moves a text to a new store, which has room for `extra` bytes after it and for more. */
+static void relocate(struct run *run, struct text *text, size_t extra, bool has_front_room) {
+    size_t length = text->length + extra, room = length / 2 + 64, start = has_front_room ? room : 0;
+    struct text_store *store = store_create(run, start, start + length + room);
+    store_write(run, store, start, *text);
+    store->end += text->length;
+    *text = (struct text){store->bytes + start, store, text->length, false};
+}
+
+static inline void append_copy(struct run *run, struct text *text, struct text tail) {
+    check_length(run, (size_t)text->length + tail.length);
     /* The longer part stays where it is, if it can. */
-    bool is_prepending = tail.store && tail.length > head.length;
-    if (is_prepending && has_room_before(tail, head.length)) {
-        tail.store->start -= head.length;
-        store_write(run, tail.store, tail.store->start, head);
-        return (struct text){tail.bytes - head.length, tail.store, (uint32_t)length, false};
+    bool is_prepending = tail.store && tail.length > text->length;
+    if (is_prepending && has_room_before(tail, text->length)) {
+        tail.store->start -= text->length;
+        store_write(run, tail.store, tail.store->start, *text);
+        *text =
+            (struct text){tail.bytes - text->length, tail.store, text->length + tail.length, false};
+        return;
     }
-    struct text_store *store = head.store;
-    if (!has_room_after(head, tail.length)) {
-        size_t room = length / 2 + 64, start = is_prepending ? room : 0;
-        store = store_create(run, start, start + length + room);
-        store_write(run, store, start, head);
-        store->end += head.length;
+    if (!has_room_after(*text, tail.length)) {
+        relocate(run, text, tail.length, is_prepending);
     }
-    store_write(run, store, store->end, tail);
-    store->end += tail.length;
-    return (struct text){store->bytes + store->end - length, store, (uint32_t)length, false};
+    store_write(run, text->store, text->store->end, tail);
+    text->store->end += tail.length;
+    text->length += tail.length;
 }
 
 void text_append(struct run *run, struct text *text, struct text tail) {
-    if (tail.length) {
-        *text = text->length ? concatenate(run, *text, tail) : tail;
+    if (!text->length) {
+        *text = tail;
+    } else if (tail.length) {
+        append_copy(run, text, tail);
     }
 }
 
 void text_append_bytes(struct run *run, struct text *text, const char *bytes, size_t length,
                        bool is_literal) {
     if (length) {
-        *text = concatenate(run, *text, text_borrow(run, bytes, length, is_literal));
+        append_copy(run, text, text_borrow(run, bytes, length, is_literal));
     }
 }
 
