@@ -42,15 +42,22 @@ static size_t cuda_footprint(const struct backend *backend, const struct plan *p
     return memory_footprint(&((const struct cuda *)backend)->device, plan, limits);
 }
 
+static bool pin(void **memory, size_t bytes, struct error *error) {
+    cudaError_t status = cudaMallocHost(memory, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+        return error_set(error, "out of host memory while pinning %zu bytes for the GPU", bytes);
+    }
+    return device_check(status, "pinning host memory", error);
+}
+
 static bool flight_open(struct flight *flight, const struct device_memory *memory,
                         struct error *error) {
-    const char *doing = "pinning host memory";
     size_t table_bytes = step_max_bytes(&memory->limits, memory->plan->n_cache_groups);
     size_t result_bytes = (size_t)memory->limits.n_seats * sizeof *flight->results;
     /* The next step is already queued when the host waits, so it can afford to sleep. */
     unsigned flags = cudaEventBlockingSync | cudaEventDisableTiming;
-    return device_check(cudaMallocHost(&flight->tables, table_bytes), doing, error) &&
-           device_check(cudaMallocHost((void **)&flight->results, result_bytes), doing, error) &&
+    return pin(&flight->tables, table_bytes, error) &&
+           pin((void **)&flight->results, result_bytes, error) &&
            device_check(cudaEventCreateWithFlags(&flight->done, flags), "creating an event", error);
 }
 
