@@ -126,15 +126,16 @@ static bool read_rows(struct builder *builder, const struct tensor *tensor, int 
     return !builder->failed;
 }
 
-bool builder_are_copies(struct builder *builder, struct tensor_name a, struct tensor_name b) {
+bool builder_are_copies(struct builder *builder, struct tensor_name a, struct tensor_name b,
+                        int columns) {
     const struct tensor *left = builder_find(builder, a), *right = builder_find(builder, b);
     if (builder->failed || !left || !right || left->format == FORMAT_COUNT ||
-        left->format != right->format || left->columns != right->columns ||
+        left->format != right->format || left->columns != columns || right->columns != columns ||
         left->rows != right->rows || left->rows == 0 || left->rows > INT32_MAX - COMPARED_ROWS) {
         return false;
     }
     int n_rows = (int)left->rows, step = n_rows < COMPARED_ROWS ? n_rows : COMPARED_ROWS;
-    size_t row_bytes = format_bytes(left->format, (size_t)left->columns);
+    size_t row_bytes = format_bytes(left->format, (size_t)columns);
     char *ours = alloc_zeroed((size_t)step * row_bytes, 2);
     char *theirs = ours + (size_t)step * row_bytes;
     bool equal = true;

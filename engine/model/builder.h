@@ -61,8 +61,9 @@ const struct tensor *builder_find(const struct builder *builder, struct tensor_n
 /* Declares that a tensor, if it is there, makes no difference. */
 void builder_ignore(struct builder *builder, struct tensor_name name);
 
-/* Whether both are there and equal byte for byte. It reads no further than the first difference. */
-bool builder_are_copies(struct builder *builder, struct tensor_name a, struct tensor_name b);
+/* Whether both are there, this wide and equal byte for byte. It stops at the first difference. */
+bool builder_are_copies(struct builder *builder, struct tensor_name a, struct tensor_name b,
+                        int columns);
 
 /* Reads a small tensor now, for the architecture to compute with. */
 void builder_read(struct builder *builder, struct tensor_name name, int length, float *values);

@@ -2,9 +2,9 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "engine/model/rope.h"
+#include "engine/model/unsupported.h"
 
 /* Far past any real model, and small enough that products of them fit an int. */
 enum {
@@ -19,73 +19,6 @@ static const struct tensor_name EMBEDDINGS = {"model.embed_tokens.weight", "toke
                                               NO_LAYER};
 static const struct tensor_name OUTPUT = {"lm_head.weight", "output.weight", NO_LAYER};
 
-/* Settings that would change the answer, each with the value at which it does not. */
-static const struct {
-    struct setting setting;
-    double neutral;
-} MISSING_FEATURES[] = {
-    {{"mlp_bias", NULL}, false},
-    {{"is_causal", "attention.causal"}, true},
-    {{"num_local_experts", "expert_count"}, 0},
-    {{"attn_logit_softcapping", "attn_logit_softcapping"}, 0},
-    {{"final_logit_softcapping", "final_logit_softcapping"}, 0},
-    {{"clip_qkv", "attention.clamp_kqv"}, 0},
-    {{NULL, "attention.max_alibi_bias"}, 0},
-    {{NULL, "attention.scale"}, 0},
-    {{NULL, "pooling_type"}, 0},
-};
-
-/* A window that no layer uses, or that spans the whole context, changes nothing. */
-static void refuse_sliding_window(struct builder *builder, int n_layers) {
-    struct setting window = {"sliding_window", "attention.sliding_window"};
-    struct setting layer_types = {"layer_types", NULL};
-    const json_t *types = setting_find(builder, layer_types);
-    const json_t *first_windowed =
-        setting_find(builder, (struct setting){"max_window_layers", NULL});
-    bool used = !types && json_integer_value(first_windowed) < n_layers;
-    for (size_t i = 0; i < json_array_size(types); i++) {
-        const char *type = json_string_value(json_array_get(types, i));
-        if (type && strcmp(type, "sliding_attention") == 0) {
-            used = true;
-        } else if (!type || strcmp(type, "full_attention") != 0) {
-            builder_fail(builder, "layer type %.100s is not supported (supported: full_attention)",
-                         type ? type : "?");
-        }
-    }
-    /* Qwen's configs, which count their windowed layers, must also switch them on. Their window
-     * then has a default size, unless it is null. */
-    struct setting use_window = {"use_sliding_window", NULL};
-    bool enabled = setting_flag(builder, use_window, !first_windowed);
-    bool by_default = setting_find(builder, use_window) &&
-                      !json_object_get(checkpoint_metadata(builder->checkpoint), window.folder);
-    double size = by_default ? 4096 : json_number_value(setting_find(builder, window));
-    if (used && enabled && size > 0 && size < builder->blueprint->trained_context) {
-        setting_refuse(builder, by_default ? use_window : window,
-                       "attention over the whole context");
-    }
-}
-
-static void refuse_missing_features(struct builder *builder, int n_layers) {
-    struct setting quantization = {"quantization_config", NULL};
-    if (setting_find(builder, quantization)) {
-        builder_fail(builder,
-                     "quantization_config (%.40s) is not supported: use a GGUF file, or float "
-                     "weights with --quantize",
-                     setting_text(builder,
-                                  (struct setting){"quantization_config.quant_method", NULL},
-                                  "unnamed"));
-    }
-    struct setting activation = {"hidden_act", NULL};
-    const char *name = setting_text(builder, activation, "silu");
-    if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0) {
-        setting_refuse(builder, activation, "silu");
-    }
-    for (size_t i = 0; i < sizeof MISSING_FEATURES / sizeof *MISSING_FEATURES; i++) {
-        setting_expect(builder, MISSING_FEATURES[i].setting, MISSING_FEATURES[i].neutral);
-    }
-    refuse_sliding_window(builder, n_layers);
-}
-
 static int count(struct builder *builder, const char *folder, const char *gguf, int fallback,
                  int max) {
     return setting_count(builder, (struct setting){folder, gguf}, fallback, max);
@@ -96,7 +29,7 @@ struct decoder decoder_read(struct builder *builder) {
     builder->blueprint->trained_context =
         count(builder, "max_position_embeddings", "context_length", REQUIRED, MAX_CONTEXT);
     decoder.n_layers = count(builder, "num_hidden_layers", "block_count", REQUIRED, MAX_LAYERS);
-    refuse_missing_features(builder, decoder.n_layers);
+    unsupported_refuse(builder, decoder.n_layers);
     decoder.width = count(builder, "hidden_size", "embedding_length", REQUIRED, MAX_WIDTH);
     decoder.ffn_width =
         count(builder, "intermediate_size", "feed_forward_length", REQUIRED, MAX_WIDTH);
@@ -136,7 +69,7 @@ static void load_embeddings(struct decoder *decoder) {
     bool only_output =
         may_tie && !builder_find(builder, EMBEDDINGS) && builder_find(builder, OUTPUT);
     decoder->tied = only_output || (may_tie && !builder_find(builder, OUTPUT)) ||
-                    builder_are_copies(builder, EMBEDDINGS, OUTPUT);
+                    builder_are_copies(builder, EMBEDDINGS, OUTPUT, decoder->width);
 
     struct tensor_name name = only_output ? OUTPUT : EMBEDDINGS;
     const struct tensor *table = builder_find(builder, name);
@@ -241,8 +174,8 @@ void decoder_attention(struct decoder *decoder, int layer) {
                (struct op){OP_ATTENTION, decoder->queries, decoder->attended, .attention = attend});
 
     bias = decoder->output_bias || gguf_has(builder, "attn_output.bias", layer);
-    struct linear output = {"self_attn.o_proj", "attn_output", width,
-                            query_width,        bias,          SENSITIVITY_NORMAL};
+    struct linear output = {"self_attn.o_proj", "attn_output", width, query_width,
+                            .has_bias = bias};
     add_to_residual(decoder, decoder->attended, linear(builder, layer, output));
 }
 

@@ -42,10 +42,13 @@ enum {
 
 /* The same arithmetic, in wider registers where the processor has them. */
 #ifdef __x86_64__
-#define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default"), flatten))
+#define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define WIDEST_VECTORS
 #endif
+
+/* Becomes part of each such copy. */
+#define INLINE static inline __attribute__((always_inline))
 
 /* The stretches to try, as the levels by which the range overshoots the last one. */
 static const float EXTRA_LEVELS[] = {-0.8F, -0.4F, 0, 0.4F, 0.8F};
@@ -64,25 +67,25 @@ struct tile {
     int group_weights;
 };
 
-static inline float smaller(float a, float b) {
+INLINE float smaller(float a, float b) {
     return a < b ? a : b;
 }
 
-static inline float larger(float a, float b) {
+INLINE float larger(float a, float b) {
     return a > b ? a : b;
 }
 
 /* Beside 1.5 * 2^23 a float has no fraction left, so adding it rounds. */
-static inline float round_within(float x, float low, float high) {
+INLINE float round_within(float x, float low, float high) {
     return larger(smaller((x + 0x1.8p23F) - 0x1.8p23F, high), low);
 }
 
-static inline float reciprocal(float x) {
+INLINE float reciprocal(float x) {
     return x / (x * x + TINY * 1e-10F);
 }
 
 /* Returns false unless every weight is finite. */
-static bool tile_load(struct tile *tile, const float *weights, int n_groups) {
+INLINE bool tile_load(struct tile *tile, const float *weights, int n_groups) {
     int n = tile->group_weights;
     if (n_groups < LANES) {
         memset(tile->weights, 0, sizeof tile->weights);
@@ -116,7 +119,7 @@ static bool tile_load(struct tile *tile, const float *weights, int n_groups) {
 
 /* With an offset the levels span the group's range. Without, the lowest level, which lies furthest
  * from zero, goes to the weight that does. */
-static void tile_fit_extremes(struct tile *tile, bool has_offsets) {
+INLINE void tile_fit_extremes(struct tile *tile, bool has_offsets) {
     for (int lane = 0; lane < LANES; lane++) {
         float least = tile->least[lane], most = tile->most[lane];
         float range = has_offsets ? most - least : most > -least ? -most : -least;
@@ -130,7 +133,7 @@ struct sums {
     float one[LANES], x[LANES], q[LANES], qq[LANES], qx[LANES];
 };
 
-static void sum_levels(const struct tile *tile, const float *steps, const float *offsets,
+INLINE void sum_levels(const struct tile *tile, const float *steps, const float *offsets,
                        struct sums *sums) {
     float q[LANES] = {0}, qq[LANES] = {0}, qx[LANES] = {0};
     for (int first = 0; first < tile->group_weights; first += RUN) {
@@ -153,7 +156,7 @@ static void sum_levels(const struct tile *tile, const float *steps, const float 
 }
 
 /* Takes the least-squares line through the levels in each lane where it beats the best so far. */
-static void keep_better_fits(struct tile *restrict tile, const struct sums *restrict sums,
+INLINE void keep_better_fits(struct tile *restrict tile, const struct sums *restrict sums,
                              float has_offsets, float *restrict best_gains) {
     for (int lane = 0; lane < LANES; lane++) {
         float spread = sums->one[lane] * sums->qq[lane] - sums->q[lane] * sums->q[lane];
@@ -172,7 +175,7 @@ static void keep_better_fits(struct tile *restrict tile, const struct sums *rest
 }
 
 /* Improves on tile_fit_extremes(). */
-static void tile_search(struct tile *tile, bool has_offsets) {
+INLINE void tile_search(struct tile *tile, bool has_offsets) {
     float per_square[LANES], first_steps[LANES], first_offsets[LANES], gains[LANES] = {0};
     for (int lane = 0; lane < LANES; lane++) {
         per_square[lane] = (float)tile->group_weights / (tile->squares[lane] + TINY);
@@ -201,7 +204,7 @@ static void tile_search(struct tile *tile, bool has_offsets) {
 
 /* Rounds values to whole multiples of an f16 unit, chosen so that the one furthest from zero
  * becomes `furthest` units. Returns the unit. */
-static uint16_t share_unit(float *values, int count, int furthest, int low, int high,
+INLINE uint16_t share_unit(float *values, int count, int furthest, int low, int high,
                            int *multiples) {
     float extreme = 0;
     for (int g = 0; g < count; g++) {
@@ -217,7 +220,7 @@ static uint16_t share_unit(float *values, int count, int furthest, int low, int 
 }
 
 /* Rounds the scales and offsets of one block to what its format can hold. */
-static bool store_scales(const struct format_info *info, int n_groups, float *scales,
+INLINE bool store_scales(const struct format_info *info, int n_groups, float *scales,
                          float *offsets, struct block *block) {
     if (n_groups == 1) {
         block->scale = f16_from_float(scales[0]);
@@ -236,7 +239,7 @@ static bool store_scales(const struct format_info *info, int n_groups, float *sc
     return isfinite(f16_to_float(block->scale) + f16_to_float(block->offset_scale));
 }
 
-static void round_group(const struct tile *restrict tile, int group, const float *restrict weights,
+INLINE void round_group(const struct tile *restrict tile, int group, const float *restrict weights,
                         int code_zero, uint8_t *restrict codes) {
     float step = reciprocal(tile->scales[group]), offset = tile->offsets[group];
     for (int first = 0; first < tile->group_weights; first += RUN) {
