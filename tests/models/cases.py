@@ -18,6 +18,8 @@ REAL_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 # Around the edges of pages, tiles and attention splits, and between them.
 LENGTHS = (1, 2, 31, 32, 33, 100, 257, 511, 513, 800, 1025, 1300, 1501, 1537, 1790, 2049, 2100)
 N_TOP = 5
+# Nearly all of the error comes from keeping keys and values as f16.
+TOLERANCE = 0.02
 QUANTIZED_TYPES = ("Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
 
 LLAMA3_SCALING = {
@@ -113,7 +115,7 @@ def assert_near_exact(path):
     """The reference backend keeps activations as floats; the CPU's rounds them to eight bits."""
     tokens, lengths = random_tokens(100), range(1, 101, 3)
     top = top_of(ExactModel(path).logprobs(tokens, lengths))
-    assert top_errors(sluice.logprobs(path, "reference", tokens, lengths), top).max() < 0.02
+    assert top_errors(sluice.logprobs(path, "reference", tokens, lengths), top).max() < TOLERANCE
     assert top_errors(sluice.logprobs(path, "cpu", tokens, lengths), top).mean() < 0.15
 
 

@@ -1,15 +1,13 @@
 """The product, reached through tests/tools/model.c."""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 
 from tests.models.exact import log_softmax
+from tests.support.daemon import BUILD
 
-BUILD = Path(os.environ.get("BUILD", "build"))
 BACKENDS = ("reference", "cpu")
 
 

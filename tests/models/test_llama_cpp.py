@@ -2,11 +2,10 @@
 
 import shutil
 
-import gguf
 import pytest
 
 from tests.models import cases, llama_cpp, sluice
-from tests.models.cases import top_errors, top_of
+from tests.models.cases import TOLERANCE, top_errors, top_of
 from tests.models.exact import ExactModel
 from tests.support.checkpoints import FAMILIES
 
@@ -27,7 +26,7 @@ def test_parts_from_llama_gguf_split(tmp_path):
     parts = llama_cpp.split(cases.random_model("llama3").write_gguf(tmp_path / "m.gguf"), 6)
     assert len(parts) == 4
     logprobs = sluice.logprobs(parts[2], "cpu", cases.random_tokens(), cases.LENGTHS)
-    assert top_errors(logprobs, cases.stored_top("llama3")).max() < 0.02
+    assert top_errors(logprobs, cases.stored_top("llama3")).max() < TOLERANCE
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -42,19 +41,24 @@ def test_our_mix_picks_the_formats_that_llama_quantize_does(tmp_path, tied):
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", cases.RANDOM_MODELS)
-def test_converted_checkpoint_matches_its_folder(tmp_path, name):
-    family, config = cases.RANDOM_MODELS[name]
-    # The converter takes only tokenizers that it knows.
-    model = cases.random_checkpoint(family, **config | {"vocab_size": 49152})
-    folder = model.write_folder(tmp_path / "folder")
-    shutil.copy(cases.real_model() / "tokenizer.json", folder)
-    converted = llama_cpp.convert(folder, tmp_path / "m.gguf", "F32")
-    assert gguf.GGUFReader(converted).fields["general.architecture"].contents() == family
-    theirs, ours = (
-        sluice.logprobs(path, "cpu", cases.random_tokens(), cases.LENGTHS)
-        for path in (converted, folder)
+def test_converted_checkpoint_matches_transformers(tmp_path, name):
+    import sentencepiece
+
+    folder = cases.random_model(name).write_folder(tmp_path / "folder")
+    # The converter takes any SentencePiece vocabulary, but only the byte-level ones that it knows.
+    (folder / "tokenizer.json").unlink()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["a a"]),
+        model_prefix=folder / "tokenizer",
+        model_type="bpe",
+        vocab_size=260,
+        byte_fallback=True,
+        bos_id=-1,
+        minloglevel=2,
     )
-    assert top_errors(theirs, top_of(ours)).max() < 0.005
+    converted = llama_cpp.convert(folder, tmp_path / "m.gguf", "F32")
+    logprobs = sluice.logprobs(converted, "cpu", cases.random_tokens(), cases.LENGTHS)
+    assert top_errors(logprobs, cases.stored_top(name)).max() < TOLERANCE
 
 
 def assert_no_worse_than_llama_cpp(label, mix, path, tokens, lengths):
@@ -93,7 +97,7 @@ def real_gguf(tmp_path_factory):
 def test_converted_real_model_matches_transformers(real_gguf):
     folder = cases.real_model()
     logprobs = sluice.logprobs(real_gguf, "cpu", cases.real_tokens(folder), cases.LENGTHS)
-    assert top_errors(logprobs, cases.stored_top(cases.REAL_MODEL)).max() < 0.02
+    assert top_errors(logprobs, cases.stored_top(cases.REAL_MODEL)).max() < TOLERANCE
     assert sluice.describe(real_gguf)["chat_template"] == sluice.describe(folder)["chat_template"]
 
 

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 
 from tests.models import cases, sluice
-from tests.models.cases import LENGTHS, top_errors, top_of
+from tests.models.cases import LENGTHS, TOLERANCE, top_errors, top_of
 from tests.models.exact import ExactModel
 from tests.models.make_references import transformers_logprobs
 from tests.support.checkpoints import FAMILIES
 
-# Nearly all of the error comes from keeping keys and values as f16.
-TOLERANCE = 0.02
 TOKENS = cases.random_tokens()
 SHORT = LENGTHS[:6]
 
