@@ -25,6 +25,8 @@ file /etc/ssl/certs ca-certificates
 if [ "$1" != build ]; then
     program g++ g++
     program openssl openssl
+    program prlimit util-linux
+    program systemd-analyze systemd
     library check check
     python3 -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
 fi
