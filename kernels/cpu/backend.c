@@ -136,6 +136,7 @@ static bool cpu_forward(struct backend *backend, const struct batch *batch, stru
     struct cpu *cpu = (struct cpu *)backend;
     const struct plan *plan = cpu->plan;
     start_step(cpu, batch);
+    cpu_commit_pages(cpu, batch);
     for (const struct op *op = plan->ops; op < plan->ops + plan->n_ops; op++) {
         int n_rows = buffer_step_rows(&plan->buffers[op->output], batch);
         if (n_rows > MAX_LOGIT_ROWS && only_makes_logits(plan, op)) {

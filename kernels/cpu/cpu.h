@@ -108,6 +108,8 @@ static inline int divide_up(int dividend, int divisor) {
 size_t cpu_measure(const struct cpu *cpu, const struct plan *plan,
                    const struct backend_limits *limits);
 bool cpu_reserve(struct cpu *cpu, struct error *error);
+/* Commits the cache pages that a step begins, on the pool. */
+void cpu_commit_pages(struct cpu *cpu, const struct batch *batch);
 void cpu_release(struct cpu *cpu);
 
 /* Either kind of matmul, from the input's rows at `first_row` to the output's first rows. */

@@ -5,6 +5,7 @@
 #include "kernels/cpu/cpu.h"
 
 enum {
+    HUGE_PAGE_BYTES = 2 << 20,
     SET_STRIDE_BYTES = 1024, /* rows a multiple of this apart would crowd into a few cache sets */
     MAX_PARTIALS = 8192,
 };
@@ -149,6 +150,40 @@ bool cpu_reserve(struct cpu *cpu, struct error *error) {
     lay_out(cpu);
     lay_out_pages(cpu);
     return true;
+}
+
+struct commitment {
+    const struct cpu *cpu;
+    int group;
+    size_t page_bytes;
+    int n_touches; /* in each page, no more than a huge page apart */
+};
+
+static void commit_task(const void *context, int task, int thread) {
+    (void)thread;
+    const struct commitment *job = context;
+    const struct piece *piece = &job->cpu->pieces[task / job->n_touches];
+    size_t page = (size_t)piece->span->pages[job->group][piece->first / PAGE_TOKENS];
+    size_t at = MIN((size_t)(task % job->n_touches) * HUGE_PAGE_BYTES, job->page_bytes - 1);
+    uint8_t *byte = (uint8_t *)job->cpu->pages[job->group] + page * job->page_bytes + at;
+    __atomic_fetch_or(byte, 0, __ATOMIC_RELAXED);
+}
+
+/* Left to the first layer, every thread would fault on the same huge page at the same moment, and
+ * each would have the system clear one. */
+void cpu_commit_pages(struct cpu *cpu, const struct batch *batch) {
+    int n_pages = 0;
+    for (const struct span *span = batch->spans; span < batch->spans + batch->n_spans; span++) {
+        for (int position = roundup(span->first_position, PAGE_TOKENS);
+             position < span->first_position + span->n_rows; position += PAGE_TOKENS) {
+            cpu->pieces[n_pages++] = (struct piece){.span = span, .first = position};
+        }
+    }
+    for (int g = 0; g < cpu->plan->n_cache_groups; g++) {
+        size_t page_bytes = cache_page_bytes(&cpu->plan->cache_groups[g]);
+        struct commitment job = {cpu, g, page_bytes, (int)(page_bytes / HUGE_PAGE_BYTES) + 2};
+        pool_run(cpu->pool, n_pages * job.n_touches, commit_task, &job);
+    }
 }
 
 void cpu_release(struct cpu *cpu) {

@@ -1,0 +1,157 @@
+/* What the shared op cases do not reach: the paths that only large steps take, and memory. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "kernels/alloc.h"
+#include "kernels/cpu/matrix.h"
+#include "kernels/host.h"
+#include "tests/support/random.h"
+#include "tests/support/suite.h"
+
+enum {
+    N_USERS = 256
+};
+
+/* One product, from a row for each user to the logits. */
+struct head {
+    struct weight_shape weight;
+    struct buffer_shape buffers[2];
+    struct op op;
+    struct plan plan;
+    struct backend *backend;
+    float *inputs; /* [N_USERS][columns] */
+};
+
+static float *random_floats(uint64_t seed, size_t count) {
+    float *values = alloc_zeroed(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = random_signed(&seed);
+    }
+    return values;
+}
+
+static void open_head(struct head *head, int vocabulary, int columns, int n_threads) {
+    struct error error;
+    *head = (struct head){
+        .weight = {WEIGHT_MATRIX, FORMAT_F32, vocabulary, columns},
+        .buffers = {{ROWS_OUTPUTS, vocabulary}, {ROWS_OUTPUTS, columns}},
+        .op = {OP_MATMUL, 1, 0, .matmul = {{NO_WEIGHT, 0}, 1, {{0, NO_WEIGHT}}, false}},
+        .plan = {&head->weight, head->buffers, &head->op, 1, 2, 1, .logits = 0},
+        .backend = cpu_backend_open(n_threads, NULL, &error),
+        .inputs = random_floats(1, (size_t)N_USERS * (size_t)columns),
+    };
+    const struct backend_calls *calls = head->backend->calls;
+    struct backend_limits limits = {N_USERS, N_USERS, .max_context = 32768, .n_pages = 1};
+    float *weights = random_floats(2, (size_t)vocabulary * (size_t)columns);
+    ck_assert(calls->prepare(head->backend, &head->plan, &limits, &error));
+    ck_assert(calls->fill(head->backend, 0, 0, vocabulary, weights, &error));
+    free(weights);
+}
+
+static void close_head(struct head *head) {
+    head->backend->calls->close(head->backend);
+    free(head->inputs);
+}
+
+static void run_users(struct head *head, int first_user, int n_users, struct sampled *results) {
+    const struct backend_calls *calls = head->backend->calls;
+    struct error error;
+    struct span spans[N_USERS];
+    int32_t tokens[N_USERS] = {0};
+    for (int i = 0; i < n_users; i++) {
+        struct sampling sampling = {.seed = (uint64_t)(first_user + i),
+                                    .temperature = 1,
+                                    .top_p = 0.9F,
+                                    .repetition_penalty = 1.2F,
+                                    .logprobs = true};
+        struct seat_setup setup = {sampling, NULL, 0, tokens, 1, 1};
+        require(calls->seat(head->backend, i, &setup, &error));
+        spans[i] = (struct span){.seat = i, .first_row = i, .n_rows = 1, .wants_output = true};
+    }
+    struct batch batch = {tokens, spans, n_users, n_users, n_users};
+    const float *inputs = head->inputs + first_user * head->weight.columns;
+    require(calls->write(head->backend, 1, n_users, inputs, &error));
+    require(calls->forward(head->backend, &batch, &error));
+    require(calls->sample(head->backend, &error));
+    require(calls->collect(head->backend, results, &error));
+}
+
+/* The rows are wide enough to be cut into panels, and many enough to be sampled in turns. */
+START_TEST(a_full_step_gives_each_user_the_bits_of_a_step_alone) {
+    enum {
+        VOCABULARY = 77
+    };
+    static struct sampled together[N_USERS];
+    static float logits[N_USERS][VOCABULARY];
+    struct head crowd, solo;
+    struct error error;
+    open_head(&crowd, VOCABULARY, 2048, 3);
+    open_head(&solo, VOCABULARY, 2048, 1);
+    run_users(&crowd, 0, N_USERS, together);
+    ck_assert(crowd.backend->calls->read(crowd.backend, 0, N_USERS, logits[0], &error));
+    for (int user = 0; user < N_USERS; user++) {
+        struct sampled alone;
+        float row[VOCABULARY];
+        run_users(&solo, user, 1, &alone);
+        require(solo.backend->calls->read(solo.backend, 0, 1, row, &error));
+        require(!alone.invalid && alone.token == together[user].token);
+        require(alone.logprob == together[user].logprob);
+        for (int token = 0; token < VOCABULARY; token++) {
+            require(row[token] == logits[user][token]);
+        }
+    }
+    close_head(&crowd);
+    close_head(&solo);
+}
+END_TEST
+
+static long resident_bytes(void) {
+    char text[128], *resident;
+    FILE *file = fopen("/proc/self/statm", "r");
+    ck_assert(file && fgets(text, sizeof text, file));
+    fclose(file);
+    (void)strtol(text, &resident, 10);
+    return strtol(resident, NULL, 10) * sysconf(_SC_PAGESIZE);
+}
+
+/* Logits for all would take 155 MB, and histories for all 78 MB. */
+START_TEST(a_full_step_with_a_large_vocabulary_commits_little) {
+    static struct sampled results[N_USERS];
+    struct head head;
+    open_head(&head, 151936, COLUMN_MULTIPLE, 2);
+    long before = resident_bytes();
+    run_users(&head, 0, N_USERS, results);
+    ck_assert_int_lt(resident_bytes() - before, 40 << 20);
+    close_head(&head);
+}
+END_TEST
+
+START_TEST(repacking_widens_a_format_by_at_most_three_percent) {
+    struct weight_shape shape = {WEIGHT_MATRIX, (enum format)_i, 960, 2560};
+    struct matrix matrix;
+    ck_assert(matrix_describe(&matrix, &shape, (struct tiling){MAX_TILE_ROWS, 1, false}));
+    ck_assert_uint_le((size_t)matrix.n_tiles * matrix.tile_bytes, weight_bytes(&shape) * 103 / 100);
+}
+END_TEST
+
+START_TEST(opening_refuses_what_the_machine_lacks) {
+    struct error error;
+    ck_assert_ptr_null(cpu_backend_open(1, "vax", &error));
+    ck_assert_ptr_nonnull(strstr(error.message, "'vax'"));
+    ck_assert_ptr_nonnull(strstr(error.message, cpu_backend_isas()[0]));
+    ck_assert_ptr_null(cpu_backend_open(0, NULL, &error));
+    ck_assert_ptr_nonnull(strstr(error.message, "thread"));
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("cpu backend");
+    TCase *backend = suite_case(suite, "backend");
+    tcase_add_test(backend, a_full_step_gives_each_user_the_bits_of_a_step_alone);
+    tcase_add_test(backend, a_full_step_with_a_large_vocabulary_commits_little);
+    tcase_add_loop_test(backend, repacking_widens_a_format_by_at_most_three_percent, 0,
+                        FORMAT_COUNT);
+    tcase_add_test(backend, opening_refuses_what_the_machine_lacks);
+    return suite;
+}
