@@ -28,6 +28,7 @@ struct chat_template {
 struct rendering {
     const struct chat_template *template;
     const struct chat_input *input;
+    const json_t *tools; /* in place of the input's; NULL if there are none */
     struct jinja_budget budget;
 };
 
@@ -56,9 +57,9 @@ static enum jinja_result render(struct rendering *rendering, const json_t *messa
             json_array_set_new(folded, i, message_with_parts(json_array_get(folded, i)));
         }
     }
-    json_t *variables = json_pack("{s:o, s:O?, s:n, s:b}", "messages", folded, "tools",
-                                  json_array_size(input->tools) ? input->tools : NULL, "documents",
-                                  "add_generation_prompt", input->add_generation_prompt);
+    json_t *variables =
+        json_pack("{s:o, s:O?, s:n, s:b}", "messages", folded, "tools", rendering->tools,
+                  "documents", "add_generation_prompt", input->add_generation_prompt);
     if (input->variables) {
         json_object_update(variables, (json_t *)input->variables);
     }
@@ -73,10 +74,11 @@ static enum jinja_result render(struct rendering *rendering, const json_t *messa
 static bool shows(const struct chat_template *template, const char *conversation,
                   const char *wanted) {
     json_t *request = json_loads(conversation, 0, NULL);
-    struct chat_input input = {.tools = json_object_get(request, "tools")};
+    struct chat_input input = {0};
     struct jinja_output output = {0};
     struct error ignored;
-    struct rendering rendering = {template, &input, {.max_cpu_ms = MAX_REQUEST_CPU_MS}};
+    struct rendering rendering = {
+        template, &input, json_object_get(request, "tools"), {.max_cpu_ms = MAX_REQUEST_CPU_MS}};
     bool is_shown = render(&rendering, json_object_get(request, "messages"), FOLD_NONE, &output,
                            &ignored) == JINJA_RENDERED &&
                     strstr(output.text.data, wanted);
@@ -240,32 +242,50 @@ static bool has_instruction(const json_t *messages) {
     return false;
 }
 
-/* Finds the mildest folding that loses no instruction. What a template does with one depends on
- * its position, its neighbours and the tools, so the trials use this very conversation. If none
- * helps, the choice is the first that renders, or the one whose error is not about instructions. */
-static bool choose_folding(struct rendering *rendering, const json_t *messages,
-                           enum folding *chosen, struct error *error) {
-    if (!has_instruction(messages)) {
-        *chosen = FOLD_NONE;
-        return true;
-    }
+/* Finds the mildest folding that loses no instruction, or else the first that renders, or else
+ * N_FOLDINGS. What a template does with an instruction depends on its position, its neighbours and
+ * whether there are tools, so the trials have the shape of this very request. */
+static bool try_foldings(struct rendering *rendering, const json_t *messages, enum folding *chosen,
+                         struct error *error) {
     json_t *marked = mark_messages(messages);
+    json_t *one_tool =
+        rendering->tools ? json_pack("[O]", json_array_get(rendering->tools, 0)) : NULL;
+    struct rendering trial = *rendering;
+    trial.tools = one_tool;
     enum jinja_result result = JINJA_REFUSED;
-    bool has_rendered = false, is_kept = false;
-    *chosen = FOLD_ALL;
+    bool is_kept = false;
+    *chosen = N_FOLDINGS;
     for (enum folding folding = FOLD_NONE;
          folding < N_FOLDINGS && !is_kept && result != JINJA_OVER_LIMIT; folding++) {
         struct jinja_output output = {0};
-        result = render(rendering, marked, folding, &output, error);
+        result = render(&trial, marked, folding, &output, error);
         is_kept = result == JINJA_RENDERED && keeps_instructions(messages, &output.text);
-        if (is_kept || (result == JINJA_RENDERED && !has_rendered)) {
+        if (is_kept || (result == JINJA_RENDERED && *chosen == N_FOLDINGS)) {
             *chosen = folding;
-            has_rendered = true;
         }
         jinja_output_free(&output);
     }
+    rendering->budget = trial.budget;
+    json_decref(one_tool);
     json_decref(marked);
     return result != JINJA_OVER_LIMIT;
+}
+
+static bool render_folded(struct rendering *rendering, const json_t *messages,
+                          struct jinja_output *output, struct error *error) {
+    enum folding folding = FOLD_NONE;
+    if (has_instruction(messages) && !try_foldings(rendering, messages, &folding, error)) {
+        return false;
+    }
+    if (folding != N_FOLDINGS) {
+        return render(rendering, messages, folding, output, error) == JINJA_RENDERED;
+    }
+    /* The template may need the real texts. If not, the last error is not about instructions. */
+    enum jinja_result result = JINJA_REFUSED;
+    for (folding = FOLD_NONE; folding < N_FOLDINGS && result == JINJA_REFUSED; folding++) {
+        result = render(rendering, messages, folding, output, error);
+    }
+    return result == JINJA_RENDERED;
 }
 
 static const json_t *final_message(const json_t *messages) {
@@ -344,11 +364,12 @@ bool chat_template_render(const struct chat_template *template, const struct cha
     if (input->continue_final_message) {
         tag_final_message(messages);
     }
-    struct rendering rendering = {template, input, {.max_cpu_ms = MAX_REQUEST_CPU_MS}};
-    enum folding folding;
+    struct rendering rendering = {template,
+                                  input,
+                                  json_array_size(input->tools) ? input->tools : NULL,
+                                  {.max_cpu_ms = MAX_REQUEST_CPU_MS}};
     struct jinja_output output = {0};
-    bool is_rendered = choose_folding(&rendering, messages, &folding, error) &&
-                       render(&rendering, messages, folding, &output, error) == JINJA_RENDERED &&
+    bool is_rendered = render_folded(&rendering, messages, &output, error) &&
                        (!input->continue_final_message ||
                         cut_at_tag(&output, final_message(input->messages), error));
     json_decref(messages);

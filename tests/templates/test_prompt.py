@@ -137,6 +137,11 @@ def test_system_message_that_is_dropped_only_sometimes(sluice):
     assert sluice.run(template, messages=messages, tools=[WEATHER]).text == "<|user|>S0\n\nU1"
 
 
+def test_template_that_needs_the_real_texts(sluice):
+    template = "{{ raise_exception('no') if messages[-1].content[-2:] != 'U1' }}" + PLAIN
+    assert sluice.run(template, messages=chat("system", "user")).text == "<|system|>S0<|user|>U1"
+
+
 def test_a_refusal_gives_the_reason_of_the_template(sluice):
     error = sluice.run(STRICT, messages=chat("system", "user", "user")).error
     assert error == "chat template: line 10: Expected assistant, not user"

@@ -1,4 +1,5 @@
 /* Lists, ranges and dicts. */
+#include <assert.h>
 #include <xxhash.h>
 
 #include "server/chat/jinja/value.h"
@@ -23,6 +24,7 @@ void list_extend(struct run *run, struct list *list, struct list tail) {
     if (!tail.count) {
         return;
     }
+    assert(tail.items);
     struct list_store *store = list->store;
     if (!store || list->items + list->count != store->items + store->count ||
         store->capacity - store->count < tail.count) {

@@ -68,7 +68,7 @@ static bool has_element(struct parser *parser, bool is_first, const char *closer
 
 static struct node *collection(struct parser *parser, enum node_kind kind, const char *closer) {
     struct node *node = parser_node(parser, kind, NULL), **end = &node->arguments;
-    while (has_element(parser, !node->arguments, closer)) {
+    while (has_element(parser, end == &node->arguments, closer)) {
         end = parser_link(end, parser_expression(parser));
         if (kind == NODE_DICT) {
             parser_expect(parser, ":");
@@ -149,7 +149,7 @@ static struct node *argument(struct parser *parser) {
 static struct node *arguments(struct parser *parser) {
     struct node *first = NULL, **end = &first;
     bool takes_positional = true;
-    while (has_element(parser, !first, ")")) {
+    while (has_element(parser, end == &first, ")")) {
         struct node *node = argument(parser);
         bool is_positional = node->kind != NODE_NAMED && node->kind != NODE_SPREAD &&
                              node->kind != NODE_SPREAD_NAMED;

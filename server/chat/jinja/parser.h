@@ -29,13 +29,14 @@ static inline struct node **parser_link(struct node **end, struct node *node) {
     return &node->next;
 }
 
-struct node *parser_expression(struct parser *parser);
+struct node *parser_expression(struct parser *parser) __attribute__((returns_nonnull));
 
 /* Stops before an `if`. */
 struct node *parser_disjunction(struct parser *parser);
 
 /* One `element`, or a tuple of them if there is a comma. */
-struct node *parser_tuple(struct parser *parser, struct node *(*element)(struct parser *));
+struct node *parser_tuple(struct parser *parser, struct node *(*element)(struct parser *))
+    __attribute__((returns_nonnull));
 
 /* What follows a `|`. */
 struct node *parser_filter(struct parser *parser, struct node *subject);

@@ -105,7 +105,7 @@ static void parse_for(struct parser *parser, struct node *node) {
 
 static void parse_with(struct parser *parser, struct node *node) {
     struct node **targets = &node->target, **values = &node->arguments;
-    while (node->target ? parser_accept(parser, ",") : !parser_sees(parser, "%}")) {
+    while (targets != &node->target ? parser_accept(parser, ",") : !parser_sees(parser, "%}")) {
         targets = parser_link(targets, parser_tuple(parser, target));
         parser_expect(parser, "=");
         values = parser_link(values, parser_expression(parser));

@@ -1,5 +1,6 @@
 #include "server/chat/jinja/text.h"
 
+#include <assert.h>
 #include <utf8proc.h>
 
 /* Bytes from `start` to `end` are in use and never change; the rest is room to grow. */
@@ -182,6 +183,7 @@ int32_t text_previous(struct text text, size_t *offset) {
 }
 
 static size_t count_characters(struct run *run, struct text text) {
+    assert(text.bytes || !text.length);
     run_spend_bytes(run, text.length);
     size_t count = 0;
     for (size_t i = 0; i < text.length; i++) {
