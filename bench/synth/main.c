@@ -1,20 +1,13 @@
 #include <getopt.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "bench/arguments.h"
 #include "bench/synth/synth.h"
 
 static const char USAGE[] =
     "usage: sluice-synth [--layers N] [--seed N] SHAPE TYPE FILE\n"
     "Writes a GGUF model with random weights, such as: sluice-synth qwen3-0.6b q4_k_m model.gguf\n";
-
-static bool parse_count(const char *text, int *count) {
-    char *end = NULL;
-    long value = strtol(text, &end, 10);
-    *count = (int)value;
-    return end != text && *end == '\0' && value >= 0 && value <= INT_MAX;
-}
 
 int main(int argc, char **argv) {
     static const struct option options[] = {{"layers", required_argument, NULL, 'l'},

@@ -17,6 +17,7 @@ enum {
 };
 
 #define LOGIT_GAIN 2.0F /* so that logits spread over several units, as a trained model's do */
+#define PARTIAL_PATH "%s.partial"
 #define MIXED_TYPE "Q4_K_M"
 
 static const struct shape {
@@ -197,7 +198,7 @@ bool synth_write(const struct synth_request *request, const char *path, struct e
     add_tensors(&recipe);
     struct buffer header = header_finish(&recipe.header);
 
-    char *partial = alloc_printf("%s.partial", path);
+    char *partial = alloc_printf(PARTIAL_PATH, path);
     bool written = write_file(&recipe, &header, request->seed, partial) && !rename(partial, path);
     if (!written) {
         error_set(error, "cannot write %s: %s", path, strerror(errno));
@@ -207,4 +208,11 @@ bool synth_write(const struct synth_request *request, const char *path, struct e
     buffer_free(&header);
     free(recipe.tensors);
     return written;
+}
+
+void synth_remove(const char *path) {
+    char *partial = alloc_printf(PARTIAL_PATH, path);
+    unlink(partial);
+    unlink(path);
+    free(partial);
 }

@@ -19,4 +19,7 @@ struct synth_request {
  * was. */
 bool synth_write(const struct synth_request *request, const char *path, struct error *error);
 
+/* Removes a model, and anything that a killed writer left of one. */
+void synth_remove(const char *path);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include <sanitizer/common_interface_defs.h>
 #include <stdint.h>
+#include <ucontext.h>
 
 namespace sim {
 namespace {
@@ -26,17 +27,22 @@ void start() {
     entering->entry();
 }
 
-#ifdef SIM_PORTABLE_FIBERS
+#if !defined(__x86_64__) || defined(SIM_PORTABLE_FIBERS)
 
 void prepare(Fiber &fiber, void *stack) {
-    getcontext(&fiber.context);
-    fiber.context.uc_stack.ss_sp = stack;
-    fiber.context.uc_stack.ss_size = fiber.stack_bytes;
-    makecontext(&fiber.context, start, 0);
+    auto *context = (ucontext_t *)((char *)stack + fiber.stack_bytes) - 1;
+    getcontext(context);
+    context->uc_stack.ss_sp = stack;
+    context->uc_stack.ss_size = fiber.stack_bytes - sizeof *context;
+    makecontext(context, start, 0);
+    fiber.context = context;
 }
 
 void transfer(Fiber &from, Fiber &to) {
-    swapcontext(&from.context, &to.context);
+    ucontext_t saved;
+    from.context = &saved;
+    swapcontext(&saved, (ucontext_t *)to.context);
+    from.context = nullptr;
 }
 
 #else
@@ -59,11 +65,11 @@ void prepare(Fiber &fiber, void *stack) {
     constexpr int SAVED_REGISTERS = 6;
     auto *top = (uintptr_t *)((char *)stack + fiber.stack_bytes);
     top[-2] = (uintptr_t)start; /* top[-1] is its own return address, which stays null */
-    fiber.stack_pointer = top - 2 - SAVED_REGISTERS;
+    fiber.context = top - 2 - SAVED_REGISTERS;
 }
 
 void transfer(Fiber &from, Fiber &to) {
-    sim_swap_stacks(&from.stack_pointer, to.stack_pointer);
+    sim_swap_stacks(&from.context, to.context);
 }
 
 #endif

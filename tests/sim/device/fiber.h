@@ -4,23 +4,11 @@
 
 #include <stddef.h>
 
-#if !defined(__x86_64__) && !defined(SIM_PORTABLE_FIBERS)
-#define SIM_PORTABLE_FIBERS
-#endif
-
-#ifdef SIM_PORTABLE_FIBERS
-#include <ucontext.h>
-#endif
-
 namespace sim {
 
 /* A zeroed fiber stands for the host thread's own stack. */
 struct Fiber {
-#ifdef SIM_PORTABLE_FIBERS
-    ucontext_t context;
-#else
-    void *stack_pointer;
-#endif
+    void *context; /* where its registers are saved */
     const void *stack;
     size_t stack_bytes;
     void (*entry)();
