@@ -1,4 +1,5 @@
-/* Builds the header of a GGUF file, version 3. It starts as {0}, and header_finish() releases it. */
+/* Builds the header of a GGUF file, version 3. It starts as {0}, and header_finish() releases it.
+ */
 #ifndef SLUICE_BENCH_SYNTH_HEADER_H
 #define SLUICE_BENCH_SYNTH_HEADER_H
 

@@ -6,3 +6,4 @@ $(BUILD)/sluice-synth: $(call objects,bench/synth/main.c) $(SYNTH) $(CORE)
 	$(call link)
 
 test-tools: $(BUILD)/sluice-synth
+$(SIM)/host_test: $(SYNTH)

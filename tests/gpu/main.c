@@ -33,11 +33,18 @@ struct options {
 };
 
 #define PARITY(shape, type, layers, prompt)                                                        \
-    {.run = check_parity, .model = {shape, type, layers}, .prompt_tokens = (prompt), .output_tokens = 3}
+    {                                                                                              \
+        .run = check_parity, .model = {shape, type, layers}, .prompt_tokens = (prompt),            \
+        .output_tokens = 3                                                                         \
+    }
 #define SPEED(shape, type, prompt, output, users)                                                  \
-    {.run = check_speed, .model = {shape, type}, .prompt_tokens = (prompt), .output_tokens = (output), .n_users = (users)}
+    {                                                                                              \
+        .run = check_speed, .model = {shape, type}, .prompt_tokens = (prompt),                     \
+        .output_tokens = (output), .n_users = (users)                                              \
+    }
 
-/* The reference is slow, so wide models get few layers. Prompts over 128 tokens go through cuBLAS. */
+/* The reference is slow, so wide models get few layers. Prompts over 128 tokens go through cuBLAS.
+ */
 static const struct check FULL_CHECKS[] = {
     PARITY("tiny", "q4_k_m", 0, 1600),
     PARITY("smollm2-135m", "q4_k_m", 0, 40),

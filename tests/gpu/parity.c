@@ -41,10 +41,11 @@ static bool take_step(struct run *run, const int n_rows[N_SEATS], float *logits,
         for (int i = 0; i < count; i++) {
             own[i] = random_between(&run->random, 0, run->vocabulary - 1);
         }
-        struct seat_setup setup = {{.top_p = 1, .repetition_penalty = 1}, NULL, 0, own, count, count};
+        struct seat_setup setup = {
+            {.top_p = 1, .repetition_penalty = 1}, NULL, 0, own, count, count};
         ok = ok && (run->lengths[seat] > 0 || backend->calls->seat(backend, seat, &setup, error));
-        spans[seat] =
-            (struct span){seat, batch.n_tokens, count, run->lengths[seat], true, {run->pages[seat]}};
+        spans[seat] = (struct span){seat, batch.n_tokens,    count, run->lengths[seat],
+                                    true, {run->pages[seat]}};
         run->lengths[seat] += count;
         batch.n_tokens += count;
     }

@@ -53,10 +53,12 @@ static void work(const struct check *check, const struct check *end, FILE *pipe)
         struct error error;
         json_t *figures = json_object();
         int64_t start_ns = clock_now_ns();
-        bool has_model = !check->model.shape || synth_write(&check->model, check->model_path, &error);
+        bool has_model =
+            !check->model.shape || synth_write(&check->model, check->model_path, &error);
         verdict = has_model ? check->run(check, figures, &error) : VERDICT_NOT_RUN;
         unlink(check->model_path);
-        json_object_set_new(figures, "seconds", json_real((double)(clock_now_ns() - start_ns) / 1e9));
+        json_object_set_new(figures, "seconds",
+                            json_real((double)(clock_now_ns() - start_ns) / 1e9));
         json_t *result = conclude(figures, check, verdict, error.message);
         json_dumpf(result, pipe, JSON_COMPACT);
         fputc('\n', pipe);
@@ -95,7 +97,8 @@ static int reap_worker(FILE **pipe) {
     return status;
 }
 
-static json_t *await_result(const struct check *check, FILE **pipe, int seconds, bool is_last_time) {
+static json_t *await_result(const struct check *check, FILE **pipe, int seconds,
+                            bool is_last_time) {
     char *line = NULL;
     size_t capacity = 0;
     timed_out = false;

@@ -3,5 +3,3 @@
 OP_CASES := $(call objects,$(wildcard tests/ops/*.c))
 
 $(BUILD)/tests/unit/cpu_ops_test $(BUILD)/tests/unit/op_cases_test: $(OP_CASES)
-$(BUILD)/sim/shapes_test: $(OP_CASES)
-$(BUILD)/obj/tests/sim/shapes_test.o: C_FLAGS += -isystem $(CUDA_HOME)/include

@@ -36,10 +36,8 @@ $(SIM)/sluice: $(call objects,server/main.c) $(SIM_BACKEND) $(CORE)
 # Each tests/sim/NAME_test.c is a Check program on the simulated backend: `make sim-unit-NAME`.
 SIM_UNITS := $(patsubst tests/sim/%_test.c,%,$(wildcard tests/sim/*_test.c))
 
-$(SIM)/%_test: $(BUILD)/obj/tests/sim/%_test.o $(SIM_BACKEND) $(TEST_SUPPORT) $(CORE)
+$(SIM)/%_test: $(BUILD)/obj/tests/sim/%_test.o $(OP_CASES) $(SIM_BACKEND) $(TEST_SUPPORT) $(CORE)
 	$(call link,$(SIM_LIBRARIES) $(CHECK_LIBRARIES))
-
-$(SIM)/ops_test: $(OP_CASES)
 
 sim-unit-%: $(SIM)/%_test
 	@$<
@@ -74,7 +72,7 @@ SIM_FURTHER := sim-self-portable sim-on-90-2-forward-eager sim-on-86-30-reversed
 
 .PHONY: sim-programs sim-test sim-test-full
 sim-programs: $(SIM)/sluice $(SIM)/sluice-gpu-check $(VENV)/requirements.installed
-	@$(PYTEST) tests/sim
+	@$(PYTEST) -m 'not full' tests/sim
 
 sim-test: $(SIM_USUAL) sim-programs
 

@@ -1,7 +1,8 @@
 /* The controls of the CUDA simulator, for tests. docs/simulator.md says what it checks.
  *
  * A process has one simulated device. A misuse for which CUDA has an error code gets that code and
- * a line on stderr. One that a real card would let pass, or punish at random, aborts the process. */
+ * a line on stderr. One that a real card would let pass, or punish at random, aborts the process.
+ */
 #ifndef SLUICE_TESTS_SIM_SIM_H
 #define SLUICE_TESTS_SIM_SIM_H
 

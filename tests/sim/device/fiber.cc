@@ -18,8 +18,10 @@ void announce_arrival(void *fake_stack) {
     __sanitizer_finish_switch_fiber(fake_stack, &leaving->stack, &leaving->stack_bytes);
 }
 #else
-void announce_departure(void **) {}
-void announce_arrival(void *) {}
+void announce_departure(void **) {
+}
+void announce_arrival(void *) {
+}
 #endif
 
 void start() {

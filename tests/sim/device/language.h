@@ -76,7 +76,8 @@ __attribute__((noinline, no_sanitize("thread"))) T atomic(T *address, Update upd
 #define cudaLaunchKernelEx sim::launch_kernel
 
 /* The toolkit shows these overloads to nvcc alone. */
-template <typename T> cudaError_t cudaFuncSetAttribute(T *kernel, cudaFuncAttribute name, int value) {
+template <typename T>
+cudaError_t cudaFuncSetAttribute(T *kernel, cudaFuncAttribute name, int value) {
     return cudaFuncSetAttribute((const void *)kernel, name, value);
 }
 
@@ -104,9 +105,12 @@ inline void __syncwarp(unsigned mask = sim::ALL_LANES) {
     sim::warp_barrier(mask);
 }
 
-inline void __threadfence() {}
-inline void __threadfence_block() {}
-inline void __threadfence_system() {}
+inline void __threadfence() {
+}
+inline void __threadfence_block() {
+}
+inline void __threadfence_system() {
+}
 
 [[noreturn]] inline void __trap() {
     sim::fault("the kernel trapped");

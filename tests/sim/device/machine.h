@@ -51,7 +51,12 @@ Vote block_barrier(int line, bool predicate);
 using Resolve = void (*)(void *const operands[WARP_LANES], uint32_t lanes);
 void warp_collective(uint32_t mask, Resolve resolve, void *operands);
 
-enum class Shuffle { INDEX, UP, DOWN, XOR };
+enum class Shuffle {
+    INDEX,
+    UP,
+    DOWN,
+    XOR
+};
 uint64_t warp_shuffle(uint32_t mask, uint64_t value, Shuffle kind, int argument, int width);
 
 /* Gives each lane the values of all, and returns which lanes took part. */
@@ -62,13 +67,22 @@ void warp_barrier(uint32_t mask);
 void *dynamic_shared_memory();
 
 /* Tells the race build of an access that the compiler's instrumentation does not see. */
-enum class Access { READ, WRITE, ATOMIC };
+enum class Access {
+    READ,
+    WRITE,
+    ATOMIC
+};
 void record_access(const void *address, size_t n_bytes, Access access);
 
 /* a * b + c on both halves of a word, rounded once. */
 uint32_t f16x2_fma(uint32_t a, uint32_t b, uint32_t c);
 
-enum class Element { F16, BF16, S8, U8 };
+enum class Element {
+    F16,
+    BF16,
+    S8,
+    U8
+};
 
 /* mma.sync.aligned.mMn8kK.row.col, accumulating in place in f32, or in s32 for integers. */
 struct MmaShape {

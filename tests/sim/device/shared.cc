@@ -185,5 +185,6 @@ extern "C" void __tsan_write_range(const void *address, size_t n_bytes) {
     sim::record_access(address, n_bytes, sim::Access::WRITE);
 }
 
-extern "C" void __tsan_init() {}
+extern "C" void __tsan_init() {
+}
 #endif

@@ -11,6 +11,15 @@ namespace {
 
 constexpr int MMA_COLUMNS = 8;
 
+/* Converting is much of the work. */
+const std::vector<float> f16_values = [] {
+    std::vector<float> values(1 << 16);
+    for (size_t bits = 0; bits < values.size(); bits++) {
+        values[bits] = f16_to_float((uint16_t)bits);
+    }
+    return values;
+}();
+
 struct MmaOperands {
     const MmaShape &shape;
     void *accumulators;
@@ -32,7 +41,7 @@ void require_whole_warp(uint32_t lanes, const char *instruction) {
 
 void decode(Element type, const uint32_t *registers, int index, float &value) {
     auto bits = (uint16_t)(registers[index / 2] >> 16 * (index % 2));
-    value = type == Element::F16 ? f16_to_float(bits) : bf16_to_float(bits);
+    value = type == Element::F16 ? f16_values[bits] : bf16_to_float(bits);
 }
 
 void decode(Element type, const uint32_t *registers, int index, int32_t &value) {
@@ -40,24 +49,24 @@ void decode(Element type, const uint32_t *registers, int index, int32_t &value) 
     value = type == Element::U8 ? bits : (bits ^ 0x80) - 0x80;
 }
 
-template <typename Number, int PER_REGISTER>
+template <typename Number, int PER_REGISTER, int M, int K>
 void resolve_mma(void *const operands[WARP_LANES], uint32_t lanes) {
     require_whole_warp(lanes, "mma.sync");
     const MmaShape shape = ((MmaOperands *)operands[0])->shape;
-    Number a[16][32], b[32][MMA_COLUMNS], products[16][MMA_COLUMNS] = {};
+    Number a[M][K], b[K][MMA_COLUMNS], products[M][MMA_COLUMNS] = {};
     for (int lane = 0; lane < WARP_LANES; lane++) {
         const auto &own = *(MmaOperands *)operands[lane];
-        for (int i = 0; i < shape.m * shape.k / WARP_LANES; i++) {
+        for (int i = 0; i < M * K / WARP_LANES; i++) {
             Cell cell = a_cell(lane, i, PER_REGISTER);
             decode(shape.a, own.a, i, a[cell.row][cell.column]);
         }
-        for (int i = 0; i < shape.k * MMA_COLUMNS / WARP_LANES; i++) {
+        for (int i = 0; i < K * MMA_COLUMNS / WARP_LANES; i++) {
             Cell cell = b_cell(lane, i, PER_REGISTER);
             decode(shape.b, own.b, i, b[cell.row][cell.column]);
         }
     }
-    for (int k = 0; k < shape.k; k++) {
-        for (int row = 0; row < shape.m; row++) {
+    for (int row = 0; row < M; row++) {
+        for (int k = 0; k < K; k++) {
             for (int column = 0; column < MMA_COLUMNS; column++) {
                 products[row][column] += a[row][k] * b[k][column];
             }
@@ -65,12 +74,24 @@ void resolve_mma(void *const operands[WARP_LANES], uint32_t lanes) {
     }
     for (int lane = 0; lane < WARP_LANES; lane++) {
         auto *accumulators = (Number *)((MmaOperands *)operands[lane])->accumulators;
-        for (int i = 0; i < shape.m * MMA_COLUMNS / WARP_LANES; i++) {
+        for (int i = 0; i < M * MMA_COLUMNS / WARP_LANES; i++) {
             Cell cell = accumulator_cell(lane, i);
             accumulators[i] += products[cell.row][cell.column];
         }
     }
 }
+
+constexpr struct {
+    bool is_float;
+    int m, k;
+    Resolve resolve;
+} MMA_FORMS[] = {
+    {true, 16, 16, resolve_mma<float, 2, 16, 16>},
+    {true, 16, 8, resolve_mma<float, 2, 16, 8>},
+    {false, 16, 32, resolve_mma<int32_t, 4, 16, 32>},
+    {false, 16, 16, resolve_mma<int32_t, 4, 16, 16>},
+    {false, 8, 16, resolve_mma<int32_t, 4, 8, 16>},
+};
 
 void resolve_ldmatrix(void *const operands[WARP_LANES], uint32_t lanes) {
     require_whole_warp(lanes, "ldmatrix");
@@ -105,7 +126,7 @@ void resolve_ldmatrix(void *const operands[WARP_LANES], uint32_t lanes) {
 /* The product of two f16 is exact in f32. Rounding the sum to odd, with the error that Knuth's
  * two-sum recovers, keeps the second rounding from going astray. */
 uint32_t f16_fma(uint16_t a, uint16_t b, uint16_t c) {
-    float product = f16_to_float(a) * f16_to_float(b), addend = f16_to_float(c);
+    float product = f16_values[a] * f16_values[b], addend = f16_values[c];
     float sum = product + addend, part = sum - product;
     float error = (product - (sum - part)) + (addend - part);
     uint32_t bits = float_to_bits(sum);
@@ -127,8 +148,12 @@ void mma(const MmaShape &shape, void *accumulators, const uint32_t *a, const uin
     bool is_on_turing = is_float ? shape.a == Element::F16 && shape.k == 8 : shape.m == 8;
     require_capability(is_on_turing ? 75 : 80, "mma.sync of this shape and type");
     MmaOperands operands = {shape, accumulators, a, b};
-    warp_collective(ALL_LANES, is_float ? resolve_mma<float, 2> : resolve_mma<int32_t, 4>,
-                    &operands);
+    for (const auto &form : MMA_FORMS) {
+        if (form.is_float == is_float && form.m == shape.m && form.k == shape.k) {
+            return warp_collective(ALL_LANES, form.resolve, &operands);
+        }
+    }
+    fault("mma.sync has no shape m%dn8k%d for this type", shape.m, shape.k);
 }
 
 void ldmatrix(int n_matrices, bool transposed, uint32_t *registers, const void *row) {

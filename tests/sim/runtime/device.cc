@@ -49,8 +49,8 @@ struct sim_settings read_settings() {
     settings.order = (sim_order)choice_setting("CUDA_SIM_ORDER", {"random", "forward", "reversed"});
     settings.seed = (uint64_t)number_setting("CUDA_SIM_SEED", 1);
     settings.eager = choice_setting("CUDA_SIM_WORK", {"lazy", "eager"});
-    settings.missing = (sim_missing)choice_setting("CUDA_SIM_MISSING",
-                                                   {"nothing", "driver", "device", "cublas"});
+    settings.missing =
+        (sim_missing)choice_setting("CUDA_SIM_MISSING", {"nothing", "driver", "device", "cublas"});
     settings.allocations_until_failure = number_setting("CUDA_SIM_ALLOCATIONS_UNTIL_FAILURE", 0);
     settings.kernels_until_loss = number_setting("CUDA_SIM_KERNELS_UNTIL_LOSS", 0);
     return settings;
@@ -119,12 +119,12 @@ bool device_is_lost() {
 /* "Technical Specifications per Compute Capability", in the CUDA programming guide. */
 size_t max_shared_bytes() {
     int capability = sim_settings()->capability;
-    int kilobytes = capability < 70                         ? 48
-                    : capability < 75                       ? 96
-                    : capability < 80                       ? 64
-                    : capability == 80 || capability == 87  ? 163
+    int kilobytes = capability < 70                        ? 48
+                    : capability < 75                      ? 96
+                    : capability < 80                      ? 64
+                    : capability == 80 || capability == 87 ? 163
                     : capability >= 90 && capability < 120 ? 227
-                                                            : 99;
+                                                           : 99;
     return (size_t)kilobytes << 10;
 }
 

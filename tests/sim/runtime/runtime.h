@@ -31,7 +31,13 @@ bool device_is_lost();
 size_t max_shared_bytes();
 
 /* The handles that the program holds. */
-enum class Handle { STREAM, EVENT, GRAPH, EXECUTABLE, CUBLAS };
+enum class Handle {
+    STREAM,
+    EVENT,
+    GRAPH,
+    EXECUTABLE,
+    CUBLAS
+};
 void handle_open(Handle kind, const void *handle);
 bool handle_is_open(Handle kind, const void *handle);
 bool handle_close(Handle kind, const void *handle);
