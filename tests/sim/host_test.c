@@ -165,7 +165,7 @@ START_TEST(any_allocation_may_fail) {
     ck_assert_int_gt(n_allocations, 0);
     for (int64_t failing = 1; failing <= n_allocations; failing++) {
         sim_settings()->allocations_until_failure = failing;
-        expect_error(start(), "out of GPU memory");
+        expect_error(start(), "out of "); /* GPU or host memory */
         stop_cleanly();
     }
 }
