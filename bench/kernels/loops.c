@@ -8,7 +8,7 @@ enum {
     AHEAD_BYTES = 4096,
 };
 
-#define EACH_CHAIN(i) UNROLLED for (int i = 0; (i) < N_CHAINS; (i)++)
+#define EACH_CHAIN(i) UNROLLED for (int(i) = 0; (i) < N_CHAINS; (i)++)
 
 static void keep(vword result) {
     volatile uint32_t kept = vec_sum_words(result);

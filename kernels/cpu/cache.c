@@ -3,11 +3,6 @@
 
 #include "kernels/cpu/cpu.h"
 
-/* With fewer tasks than this for each thread, attention is also split by segment. */
-enum {
-    MIN_TASKS_PER_THREAD = 8
-};
-
 struct job {
     const struct cpu *cpu;
     const struct op *op;

@@ -5,6 +5,11 @@
 #include "kernels/cpu/sampler.h"
 #include "kernels/host.h"
 
+/* With fewer, the threads that finish first wait too long, so an op is cut finer if it can be. */
+enum {
+    MIN_TASKS_PER_THREAD = 8
+};
+
 union weight {
     struct matrix matrix;
     float *vector;

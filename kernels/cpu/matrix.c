@@ -183,8 +183,7 @@ static void read_floats(enum layout_kind kind, struct lane lane, float *values) 
 
 static void read_codes(const struct matrix *matrix, struct lane lane, float *values) {
     const struct layout layout = layouts[matrix->kind];
-    struct block block;
-    block.group_scales[0] = 1;
+    struct block block = {.group_scales = {1}};
     move_header(FROM_TILE, layout, lane, &block);
     for (int run = 0; run < layout.block_columns / RUN_COLUMNS; run++) {
         uint32_t words[RUN_QUADS] = {0};

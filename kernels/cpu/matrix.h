@@ -123,7 +123,7 @@ static inline int layout_block_bytes(struct layout layout) {
 }
 
 static inline int layout_high_words(struct layout layout) {
-    return layout.bits == 8 ? 0 : layout.bits - 4;
+    return layout.bits % 4;
 }
 
 /* One token's block of activations. */

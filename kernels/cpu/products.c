@@ -1,4 +1,5 @@
 /* The two matmul ops on the pool: a task for each band of activations, then for each tile. */
+#include <assert.h>
 #include <sys/param.h>
 
 #include "kernels/cpu/cpu.h"
@@ -25,16 +26,18 @@ struct job {
     int first_row, n_rows, n_bands, panel_bands;
 };
 
-static void add_part(struct job *job, int weight, int bias) {
+static void add_part(struct job *job, int index, int weight, int bias) {
     const struct matrix *matrix = &job->cpu->weights[weight].matrix;
-    struct part part = {.matrix = matrix, .bias = cpu_vector(job->cpu, bias)};
-    for (int i = 0; i < job->n_parts; i++) {
-        const struct matrix *earlier = job->parts[i].matrix;
-        bool differs = earlier->kind != matrix->kind || earlier->code_zero != matrix->code_zero;
-        part.encoding += differs && part.encoding == i;
-        part.first_column += earlier->rows;
+    struct part part = {.matrix = matrix, .encoding = index, .bias = cpu_vector(job->cpu, bias)};
+    for (const struct part *earlier = job->parts; earlier < job->parts + index; earlier++) {
+        if (earlier->matrix->kind == matrix->kind &&
+            earlier->matrix->code_zero == matrix->code_zero) {
+            part.encoding = earlier->encoding;
+        }
+        part.first_column += earlier->matrix->rows;
     }
-    job->parts[job->n_parts++] = part;
+    job->parts[index] = part;
+    job->n_parts = index + 1;
 }
 
 static void encode_band(const struct job *job, int band, struct scratch *scratch,
@@ -101,25 +104,38 @@ static void tile_task(const void *context, int task, int thread) {
     cpu->isa->multiply(&product, tile);
 }
 
+static int count_tiles(const struct job *job) {
+    int n_tiles = 0;
+    for (int i = 0; i < (job->op->kind == OP_GATED_MATMUL ? 1 : job->n_parts); i++) {
+        n_tiles += job->parts[i].matrix->n_tiles;
+    }
+    return n_tiles;
+}
+
+/* Each panel reads the weights again, so there are only as many as the caches and threads need. */
+static int count_panels(const struct job *job) {
+    int n_fitting = MAX((int)(PANEL_BYTES / job->parts[0].matrix->band_bytes), 1);
+    int for_caches = divide_up(job->n_bands, n_fitting);
+    int for_threads = divide_up(MIN_TASKS_PER_THREAD * job->cpu->n_threads, job->n_tiles);
+    return MIN(MAX(for_caches, for_threads), divide_up(job->n_bands, MIN_PANEL_BANDS));
+}
+
 void cpu_run_product(struct cpu *cpu, const struct op *op, int first_row, int n_rows) {
     struct job job = {.cpu = cpu, .op = op, .first_row = first_row, .n_rows = n_rows};
     if (op->kind == OP_GATED_MATMUL) {
         job.norm = op->gated_matmul.norm;
-        add_part(&job, op->gated_matmul.up, NO_WEIGHT);
-        add_part(&job, op->gated_matmul.gate, NO_WEIGHT);
-        job.n_tiles = job.parts[0].matrix->n_tiles;
+        add_part(&job, 0, op->gated_matmul.up, NO_WEIGHT);
+        add_part(&job, 1, op->gated_matmul.gate, NO_WEIGHT);
     } else {
+        assert(op->matmul.n_parts > 0);
         job.norm = op->matmul.norm;
-        do {
-            struct matmul_part part = op->matmul.parts[job.n_parts];
-            add_part(&job, part.matrix, part.bias);
-            job.n_tiles += cpu->weights[part.matrix].matrix.n_tiles;
-        } while (job.n_parts < op->matmul.n_parts);
+        for (int i = 0; i < op->matmul.n_parts; i++) {
+            add_part(&job, i, op->matmul.parts[i].matrix, op->matmul.parts[i].bias);
+        }
     }
+    job.n_tiles = count_tiles(&job);
     job.n_bands = divide_up(n_rows, cpu->isa->tiling.tile_tokens);
-    int n_fitting = (int)(PANEL_BYTES / job.parts[0].matrix->band_bytes);
-    int n_panels = divide_up(job.n_bands, MAX(n_fitting, MIN_PANEL_BANDS));
-    job.panel_bands = divide_up(job.n_bands, n_panels);
+    job.panel_bands = divide_up(job.n_bands, count_panels(&job));
     cpu->n_products++;
     if (job.n_bands > 1) {
         pool_run(cpu->pool, job.n_bands, encode_task, &job);

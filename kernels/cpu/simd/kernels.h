@@ -24,10 +24,10 @@ DECLARE_KERNEL(race);
 /* The two loops that every tile kernel is made of. */
 #define EACH_TOKEN(t, n_tokens)                                                                    \
     UNROLLED                                                                                       \
-    for (int t = 0; (t) < (n_tokens); (t)++)
+    for (int(t) = 0; (t) < (n_tokens); (t)++)
 #define EACH_VECTOR(v)                                                                             \
     UNROLLED                                                                                       \
-    for (int v = 0; (v) < TILE_VECTORS; (v)++)
+    for (int(v) = 0; (v) < TILE_VECTORS; (v)++)
 
 /* Calls function(count, ...) with `count`, from 1 to TILE_TOKENS, as a constant. The compiler makes
  * a copy for each, and so keeps arrays of that length in registers. */
