@@ -214,3 +214,16 @@ void matrix_read_row(const struct matrix *matrix, int row, float *values) {
         }
     }
 }
+
+void matrix_subtract_encoded(const struct matrix *matrix, const uint8_t *band, float *row) {
+    const struct layout layout = layouts[matrix->kind];
+    for (int b = 0; b < matrix->n_blocks; b++, row += layout.block_columns) {
+        const int8_t *codes = (const int8_t *)band;
+        float scale;
+        memcpy(&scale, band + layout.block_columns, sizeof scale);
+        for (int i = 0; i < layout.block_columns; i++) {
+            row[i] -= scale * (float)codes[i];
+        }
+        band += layout_activation_bytes(layout) * matrix->tiling.tile_tokens;
+    }
+}

@@ -141,6 +141,9 @@ bool matrix_describe(struct matrix *matrix, const struct weight_shape *shape, st
 void matrix_fill(const struct matrix *matrix, enum format format, int first_row, int n_rows,
                  const void *rows);
 
+/* Takes from a row what the first token of a band holds of it, which leaves the rounding error. */
+void matrix_subtract_encoded(const struct matrix *matrix, const uint8_t *band, float *row);
+
 void matrix_read_row(const struct matrix *matrix, int row, float *values /* [columns] */);
 
 #endif

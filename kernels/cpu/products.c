@@ -8,6 +8,7 @@ enum {
     /* Every tile reads all the activations of a panel, so they should stay in a core's cache. */
     PANEL_BYTES = 512 << 10,
     MIN_PANEL_BANDS = 8,
+    N_REFINED_LOGITS = MAX_TOP_LOGPROBS + 4,
 };
 
 struct part {
@@ -40,14 +41,17 @@ static void add_part(struct job *job, int index, int weight, int bias) {
     job->n_parts = index + 1;
 }
 
+static const float *normed_row(const struct job *job, int row, struct scratch *scratch) {
+    const float *input = cpu_row(job->cpu, job->op->input, job->first_row + row);
+    return cpu_normalize(job->cpu, job->norm, input, job->parts[0].matrix->columns, scratch->row);
+}
+
 static void encode_band(const struct job *job, int band, struct scratch *scratch,
                         uint8_t *const *activations) {
     const struct cpu *cpu = job->cpu;
-    int band_tokens = cpu->isa->tiling.tile_tokens, input = job->op->input;
+    int band_tokens = cpu->isa->tiling.tile_tokens;
     for (int row = band * band_tokens; row < MIN((band + 1) * band_tokens, job->n_rows); row++) {
-        const float *normed =
-            cpu_normalize(cpu, job->norm, cpu_row(cpu, input, job->first_row + row),
-                          cpu->buffers[input].width, scratch->row);
+        const float *normed = normed_row(job, row, scratch);
         for (int i = 0; i < job->n_parts; i++) {
             if (job->parts[i].encoding == i) {
                 cpu->isa->encode(job->parts[i].matrix, normed, row, activations[i]);
@@ -104,6 +108,32 @@ static void tile_task(const void *context, int task, int thread) {
     cpu->isa->multiply(&product, tile);
 }
 
+/* Rounding the last activations causes about a tenth of the error in a quantised model's logits,
+ * and few logits matter. So the tiles of the best are multiplied again, by what was rounded off. */
+static void refine_task(const void *context, int row, int thread) {
+    const struct job *job = context;
+    const struct cpu *cpu = job->cpu;
+    const struct isa *isa = cpu->isa;
+    const struct matrix *matrix = job->parts[0].matrix;
+    struct scratch *scratch = &cpu->scratches[thread];
+    float *logits = cpu_row(cpu, job->op->output, row), *rest = scratch->row;
+    struct draw draw = {isa, logits, matrix->rows, .scratch = scratch->row};
+    float bar = draw_bar(&draw, N_REFINED_LOGITS);
+
+    memmove(rest, normed_row(job, row, scratch), (size_t)matrix->columns * sizeof *rest);
+    uint8_t *band = scratch->activations[0];
+    isa->encode(matrix, rest, 0, band);
+    matrix_subtract_encoded(matrix, band, rest);
+    isa->encode(matrix, rest, 0, band);
+
+    struct product product = {{matrix, band}, .accumulate = true, .output = logits, .n_tokens = 1};
+    int tile_rows = isa->tiling.tile_rows, count = roundup(matrix->rows, MAX_LANES);
+    for (int token = 0; (token = isa->find(logits, count, token, bar)) < matrix->rows;) {
+        isa->multiply(&product, token / tile_rows);
+        token = (token / tile_rows + 1) * tile_rows;
+    }
+}
+
 static int count_tiles(const struct job *job) {
     int n_tiles = 0;
     for (int i = 0; i < (job->op->kind == OP_GATED_MATMUL ? 1 : job->n_parts); i++) {
@@ -141,4 +171,8 @@ void cpu_run_product(struct cpu *cpu, const struct op *op, int first_row, int n_
         pool_run(cpu->pool, job.n_bands, encode_task, &job);
     }
     pool_run(cpu->pool, divide_up(job.n_bands, job.panel_bands) * job.n_tiles, tile_task, &job);
+    if (op->kind == OP_MATMUL && op->output == cpu->plan->logits && job.n_parts == 1 &&
+        !layout_is_float(layouts[job.parts[0].matrix->kind])) {
+        pool_run(cpu->pool, n_rows, refine_task, &job);
+    }
 }

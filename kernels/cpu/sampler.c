@@ -175,11 +175,21 @@ static int32_t choose_adjusted(struct seat *seat, const struct draw *draw, struc
     return token;
 }
 
-void seat_sample(struct seat *seat, const struct draw *draw, struct sampled *result) {
+static struct scores padded_logits(const struct draw *draw) {
     struct scores logits = {.values = draw->logits, .count = draw->vocabulary, .temperature = 1};
     while (logits.count % MAX_LANES) {
         draw->logits[logits.count++] = -INFINITY;
     }
+    return logits;
+}
+
+float draw_bar(const struct draw *draw, int k) {
+    struct scores logits = padded_logits(draw);
+    return just_above(kth_greatest(draw, &logits, k, -FLT_MAX));
+}
+
+void seat_sample(struct seat *seat, const struct draw *draw, struct sampled *result) {
+    struct scores logits = padded_logits(draw);
     logits.best = draw->isa->greatest(logits.values, logits.count);
     *result = (struct sampled){.invalid = isnan(logits.best) || logits.best == INFINITY};
     if (!result->invalid) {

@@ -30,6 +30,9 @@ struct draw {
 void seat_fill(struct seat *seat, const struct seat_setup *setup, int vocabulary,
                uint16_t *scratch /* [vocabulary] */);
 
+/* Pads the logits. Returns a bar that fewer than k of them reach, but all that beat the k-th. */
+float draw_bar(const struct draw *draw, int k);
+
 void seat_sample(struct seat *seat, const struct draw *draw, struct sampled *result);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "kernels/alloc.h"
 #include "kernels/cpu/matrix.h"
+#include "kernels/formats/floats.h"
 #include "kernels/host.h"
 #include "tests/support/random.h"
 #include "tests/support/suite.h"
@@ -20,6 +21,7 @@ struct head {
     struct op op;
     struct plan plan;
     struct backend *backend;
+    uint8_t *weights;
     float *inputs; /* [N_USERS][columns] */
 };
 
@@ -31,10 +33,29 @@ static float *random_floats(uint64_t seed, size_t count) {
     return values;
 }
 
-static void open_head(struct head *head, int vocabulary, int columns, int n_threads) {
+static uint8_t *random_weights(const struct weight_shape *shape) {
+    if (shape->format == FORMAT_F32) {
+        return (uint8_t *)random_floats(2, weight_bytes(shape) / sizeof(float));
+    }
+    const struct format_info *info = format_info(shape->format);
+    uint8_t *bytes = alloc_zeroed(weight_bytes(shape), 1);
+    uint64_t random = 2;
+    for (size_t at = 0; at < weight_bytes(shape); at += (size_t)info->block_bytes) {
+        struct block block = {.scale = f16_from_float(0.01F)};
+        for (int i = 0; i < info->block_weights; i++) {
+            block.codes[i] = (uint8_t)random_next(&random);
+        }
+        info->pack(&block, bytes + at);
+    }
+    return bytes;
+}
+
+/* The format is F32 or Q8_0. */
+static void open_head(struct head *head, enum format format, int vocabulary, int columns,
+                      int n_threads) {
     struct error error;
     *head = (struct head){
-        .weight = {WEIGHT_MATRIX, FORMAT_F32, vocabulary, columns},
+        .weight = {WEIGHT_MATRIX, format, vocabulary, columns},
         .buffers = {{ROWS_OUTPUTS, vocabulary}, {ROWS_OUTPUTS, columns}},
         .op = {OP_MATMUL, 1, 0, .matmul = {{NO_WEIGHT, 0}, 1, {{0, NO_WEIGHT}}, false}},
         .plan = {&head->weight, head->buffers, &head->op, 1, 2, 1, .logits = 0},
@@ -43,15 +64,15 @@ static void open_head(struct head *head, int vocabulary, int columns, int n_thre
     };
     const struct backend_calls *calls = head->backend->calls;
     struct backend_limits limits = {N_USERS, N_USERS, .max_context = 32768, .n_pages = 1};
-    float *weights = random_floats(2, (size_t)vocabulary * (size_t)columns);
+    head->weights = random_weights(&head->weight);
     ck_assert(calls->prepare(head->backend, &head->plan, &limits, &error));
-    ck_assert(calls->fill(head->backend, 0, 0, vocabulary, weights, &error));
-    free(weights);
+    ck_assert(calls->fill(head->backend, 0, 0, vocabulary, head->weights, &error));
 }
 
 static void close_head(struct head *head) {
     head->backend->calls->close(head->backend);
     free(head->inputs);
+    free(head->weights);
 }
 
 static void run_users(struct head *head, int first_user, int n_users, struct sampled *results) {
@@ -80,14 +101,14 @@ static void run_users(struct head *head, int first_user, int n_users, struct sam
 /* The rows are wide enough to be cut into panels, and many enough to be sampled in turns. */
 START_TEST(a_full_step_gives_each_user_the_bits_of_a_step_alone) {
     enum {
-        VOCABULARY = 77
+        VOCABULARY = 1077
     };
     static struct sampled together[N_USERS];
     static float logits[N_USERS][VOCABULARY];
     struct head crowd, solo;
     struct error error;
-    open_head(&crowd, VOCABULARY, 2048, 3);
-    open_head(&solo, VOCABULARY, 2048, 1);
+    open_head(&crowd, _i ? FORMAT_Q8_0 : FORMAT_F32, VOCABULARY, 2048, 3);
+    open_head(&solo, crowd.weight.format, VOCABULARY, 2048, 1);
     run_users(&crowd, 0, N_USERS, together);
     ck_assert(crowd.backend->calls->read(crowd.backend, 0, N_USERS, logits[0], &error));
     for (int user = 0; user < N_USERS; user++) {
@@ -106,6 +127,39 @@ START_TEST(a_full_step_gives_each_user_the_bits_of_a_step_alone) {
 }
 END_TEST
 
+START_TEST(the_best_logits_are_free_of_the_rounding_of_activations) {
+    enum {
+        VOCABULARY = 3000,
+        COLUMNS = 64
+    };
+    static float logits[VOCABULARY];
+    struct head head;
+    struct sampled result;
+    struct error error;
+    open_head(&head, FORMAT_Q8_0, VOCABULARY, COLUMNS, 2);
+    run_users(&head, 0, 1, &result);
+    ck_assert(head.backend->calls->read(head.backend, 0, 1, logits, &error));
+    double worst_of_best = 0, worst = 0;
+    for (int token = 0; token < VOCABULARY; token++) {
+        float row[COLUMNS];
+        size_t row_bytes = format_bytes(FORMAT_Q8_0, COLUMNS);
+        format_decode(FORMAT_Q8_0, head.weights + (size_t)token * row_bytes, COLUMNS, row);
+        double exact = 0;
+        for (int i = 0; i < COLUMNS; i++) {
+            exact += (double)row[i] * head.inputs[i];
+        }
+        int n_better = 0;
+        for (int other = 0; other < VOCABULARY; other++) {
+            n_better += logits[other] > logits[token];
+        }
+        double *found = n_better < MAX_TOP_LOGPROBS ? &worst_of_best : &worst;
+        *found = fmax(*found, fabs(logits[token] - exact));
+    }
+    ck_assert_double_lt(worst_of_best, worst / 100);
+    close_head(&head);
+}
+END_TEST
+
 static long resident_bytes(void) {
     char text[128], *resident;
     FILE *file = fopen("/proc/self/statm", "r");
@@ -119,7 +173,7 @@ static long resident_bytes(void) {
 START_TEST(a_full_step_with_a_large_vocabulary_commits_little) {
     static struct sampled results[N_USERS];
     struct head head;
-    open_head(&head, 151936, COLUMN_MULTIPLE, 2);
+    open_head(&head, FORMAT_F32, 151936, COLUMN_MULTIPLE, 2);
     long before = resident_bytes();
     run_users(&head, 0, N_USERS, results);
     ck_assert_int_lt(resident_bytes() - before, 40 << 20);
@@ -148,7 +202,8 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("cpu backend");
     TCase *backend = suite_case(suite, "backend");
-    tcase_add_test(backend, a_full_step_gives_each_user_the_bits_of_a_step_alone);
+    tcase_add_loop_test(backend, a_full_step_gives_each_user_the_bits_of_a_step_alone, 0, 2);
+    tcase_add_test(backend, the_best_logits_are_free_of_the_rounding_of_activations);
     tcase_add_test(backend, a_full_step_with_a_large_vocabulary_commits_little);
     tcase_add_loop_test(backend, repacking_widens_a_format_by_at_most_three_percent, 0,
                         FORMAT_COUNT);
