@@ -2,7 +2,7 @@
 
 SOURCE_FOLDERS := server engine kernels tests bench
 HEADERS = $(call files,$(SOURCE_FOLDERS),*.h)
-FORMATTED = $(HEADERS) $(foreach kind,c cu cuh cpp,$(call files,$(SOURCE_FOLDERS),*.$(kind)))
+FORMATTED = $(HEADERS) $(foreach kind,c cc cu cuh,$(call files,$(SOURCE_FOLDERS),*.$(kind)))
 
 SIMD_SOURCES := $(wildcard kernels/cpu/simd/*.c)
 TOOLKIT_SOURCES := $(CUDA_HOST_SOURCES) $(call files,tests/sim,*.c)

@@ -44,10 +44,11 @@ test-native:
 
 test: test-native
 	+@$(call with_toolkit,sim-test)
-	@$(PYTEST) -m 'not full'
+	@$(PYTEST) --ignore=tests/sim -m 'not full'
 
 test-full: test-native
 	@$(MAKE) $(VENV)/requirements-full.installed
 	+@$(call with_toolkit,cuda-objects CUDA_ARCHS=all)
 	+@$(call with_toolkit,sim-test-full)
-	@$(PYTEST)
+	@$(MAKE) test-templates-sanitized
+	@$(PYTEST) --ignore=tests/sim
