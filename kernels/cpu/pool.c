@@ -49,25 +49,30 @@ static void relax(unsigned spins) {
 #endif
 }
 
-/* A thread that arrives late may claim from a later round than the one that woke it. That is as
- * good a claim as any, since the round cannot end before the task is counted. */
-static bool claim(struct member *member, int *task) {
+/* Returns how many tasks it took. A claim stalls the core, so it takes several while many are left.
+ *
+ * A thread that arrives late may claim from a later round than the one that woke it. That is as
+ * good a claim as any, since the round cannot end before the tasks are counted. */
+static int claim(struct member *member, int *first) {
     uint64_t share = atomic_load_explicit(&member->share, memory_order_relaxed);
     while ((uint32_t)share < share >> 32) {
-        if (atomic_compare_exchange_weak(&member->share, &share, share + 1)) {
-            *task = (int)(uint32_t)share;
-            return true;
+        uint32_t count = ((uint32_t)(share >> 32) - (uint32_t)share + 3) / 4;
+        if (atomic_compare_exchange_weak(&member->share, &share, share + count)) {
+            *first = (int)(uint32_t)share;
+            return (int)count;
         }
     }
-    return false;
+    return 0;
 }
 
 static void work(struct pool *pool, int thread) {
     int n_done = 0;
     for (int i = 0; i < pool->n_threads; i++) {
         struct member *owner = &pool->members[(thread + i) % pool->n_threads];
-        for (int task; claim(owner, &task); n_done++) {
-            pool->run(pool->context, task, thread);
+        for (int first, count; (count = claim(owner, &first)) > 0; n_done += count) {
+            for (int task = first; task < first + count; task++) {
+                pool->run(pool->context, task, thread);
+            }
         }
     }
     if (n_done > 0) {

@@ -51,11 +51,11 @@ START_TEST(runs_every_task_once) {
 }
 END_TEST
 
-/* Task 0 holds its thread until the others are done, though some are in that thread's share. */
+/* Task 0 holds its thread until more are done than the other two threads' shares hold. */
 static void wait_for_others(const void *context, int task, int thread) {
     (void)thread;
     atomic_int *n_done = (atomic_int *)context;
-    while (task == 0 && *n_done < MAX_TASKS - 1) {
+    while (task == 0 && *n_done < MAX_TASKS * 3 / 4) {
         usleep(100);
     }
     ++*n_done;
