@@ -10,8 +10,9 @@ static bool capture(struct graph *graph, const struct device *device,
                     const struct device_memory *memory, struct error *error) {
     const char *doing = "capturing a graph";
     cudaStream_t stream = device->target.stream;
-    if (!device_check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), doing,
-                      error)) {
+    /* A kernel is loaded at its first launch, which is here. In the other modes, drivers older than
+     * CUDA 12.3 forbid loading a module. */
+    if (!device_check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), doing, error)) {
         return false;
     }
     bool queued = forward_queue(device, memory, &graph->shape, error);
