@@ -5,8 +5,8 @@
  * the context in stages: it scores one stage's keys while their values arrive, and weighs the
  * values while the next keys arrive. Prompts get four warps a block and decoding one.
  *
- * When there are too few blocks to fill the device, the stages are dealt out in turn to several
- * splits, and a second kernel merges what they found. */
+ * The stages of a tile with a long context are dealt out in turn to several splits (step.c says how
+ * many), and a second kernel merges what they found. */
 #include <float.h>
 
 #include "kernels/cuda/cache.cuh"
@@ -17,8 +17,9 @@ namespace {
 constexpr int WARP_QUERIES = 16;
 constexpr int PROMPT_WARPS = 4;
 constexpr int RESIDENT_WARPS = 8; /* in a multiprocessor, with heads of 128 */
-constexpr int MAX_SPLITS_LOG2 = 7;
-constexpr int MERGE_THREADS = MAX_HEAD_SIZE / 4;
+constexpr int MERGE_THREADS = MAX_TILE_SPLITS;
+constexpr int MERGE_DEPTH = 16;          /* loads on their way at once, in each thread */
+constexpr int MERGE_RESIDENT_BLOCKS = 8; /* any more, and there are no registers for those loads */
 constexpr float LOG2_E = 1.44269504F;
 
 /* Divides by a multiplication; exact while the dividend times the divisor is below 2^31. */
@@ -34,12 +35,10 @@ struct divider {
 static_assert((int64_t)PROMPT_TILE_ROWS * MAX_ATTENTION_HEADS * MAX_ATTENTION_HEADS < 1LL << 31,
               "a query's number must divide exactly");
 
-/* Both grids have cached heads along y and tiles along z. */
+/* Both grids have cached heads along y. Along z the first has tasks and the second tiles. */
 struct split_job {
     attention_job attention;
-    divider group;    /* query heads for each cached head */
-    int tile_queries; /* the most, rounded up to whole blocks */
-    int splits_log2;
+    divider group; /* query heads for each cached head */
     int stage_keys_log2;
 };
 
@@ -55,18 +54,14 @@ DEVICE_FN query_place place_query(const split_job &job, const attention_tile &ti
     return {tile.first_position + row, index * job.attention.cache.head_size};
 }
 
-/* Where the first split's result for a query is in the scratch. The others follow it. */
-DEVICE_FN int first_partial(const split_job &job, int query) {
-    const int tile_and_head = (int)(blockIdx.z * gridDim.y + blockIdx.y);
-    return (tile_and_head * job.tile_queries + query) << job.splits_log2;
+/* The scratch is [task][cached head][query of the largest tile]. */
+DEVICE_FN int task_queries(const split_job &job) {
+    return job.attention.run.max_rows * job.attention.n_heads;
 }
 
-/* The one step of every softmax here: moves `state` to a reference no lower than `best`, and gives
- * the factor for the values summed under the old one. */
-DEVICE_FN float softmax_raise(softmax_state &state, float best) {
-    const float raised = fmaxf(state.best, best), factor = ptx_exp2(state.best - raised);
-    state = {raised, state.mass * factor};
-    return factor;
+DEVICE_FN ptrdiff_t place_partial(const split_job &job, int task, int query) {
+    const int head_queries = job.attention.run.max_rows * job.group.divisor;
+    return task * task_queries(job) + (int)blockIdx.y * head_queries + query;
 }
 
 /* Heads are padded with zeros to DIMS. */
@@ -192,7 +187,9 @@ template <typename Shape> struct lane_queries {
                 best = fmaxf(best, value);
             }
             softmax_state &state = states[which];
-            const float factor = softmax_raise(state, warp_reduce<4>(best, larger_of{}));
+            const float raised = fmaxf(state.best, warp_reduce<4>(best, larger_of{}));
+            const float factor = ptx_exp2(state.best - raised);
+            state = {raised, state.mass * factor};
 #pragma unroll
             for (int piece = 0; piece < Shape::PIECES; piece++) {
                 sums[piece][2 * which] *= factor;
@@ -242,11 +239,11 @@ template <typename Shape> struct lane_queries {
 template <typename Shape> DEVICE_FN void attend_block(const split_job &job) {
     const attention_job &attention = job.attention;
     const cache_view &cache = attention.cache;
-    const attention_tile tile = attention.tiles[blockIdx.z];
-    const int split = (int)blockIdx.x & ((1 << job.splits_log2) - 1);
-    const int first_query = (int)(blockIdx.x >> job.splits_log2) * Shape::QUERIES;
+    const attention_tile tile = attention.tiles[attention.tasks[blockIdx.z]];
+    const int split = (int)blockIdx.z - tile.first_task;
+    const int first_query = (int)blockIdx.x * Shape::QUERIES;
     const int last_query = min(first_query + Shape::QUERIES, tile.n_rows * job.group.divisor) - 1;
-    if (last_query < first_query) {
+    if (split >= tile.n_splits || last_query < first_query) {
         return;
     }
     const int end = place_query(job, tile, last_query).position + 1;
@@ -266,7 +263,7 @@ template <typename Shape> DEVICE_FN void attend_block(const split_job &job) {
 
     do {
         const stage<Shape> next = find_stage<Shape>(
-            cache, tile.page_table, current.first_key + (Shape::KEYS << job.splits_log2), end);
+            cache, tile.page_table, current.first_key + tile.n_splits * Shape::KEYS, end);
         typename lane_queries<Shape>::stage_scores scores = {};
         uint32_t weights[Shape::KEYS / 8][2];
         await_copy<Shape>();
@@ -285,11 +282,11 @@ template <typename Shape> DEVICE_FN void attend_block(const split_job &job) {
     for (int which = 0; which < 2; which++) {
         const int query = lane_query + 8 * which;
         const float mass = warp_reduce<4>(queries.states[which].mass, sum_of{});
-        if (query <= last_query && job.splits_log2 == 0) {
+        if (query <= last_query && tile.n_splits == 1) {
             queries.store(which, 1 / mass, cache.head_size,
                           attention.output + place_query(job, tile, query).offset);
         } else if (query <= last_query) {
-            const ptrdiff_t partial = first_partial(job, query) + split;
+            const ptrdiff_t partial = place_partial(job, (int)blockIdx.z, query);
             queries.store(which, 1, cache.head_size,
                           attention.scratch.values + partial * cache.head_size);
             if ((lane_index() & 3) == 0) {
@@ -309,63 +306,78 @@ __global__ void __launch_bounds__(Shape::THREADS, Shape::RESIDENT_BLOCKS)
     }
 }
 
-/* A block for each query, and a thread for each four columns. */
-__global__ void __launch_bounds__(MERGE_THREADS) merge(const __grid_constant__ split_job job) {
+struct merge_shared {
+    float weights[MAX_TILE_SPLITS];
+    float scratch[MERGE_THREADS / WARP_LANES];
+};
+
+/* A block for each query. Each thread weighs one split, and then sums one column over them all. */
+__global__ void __launch_bounds__(MERGE_THREADS, MERGE_RESIDENT_BLOCKS)
+    merge(const __grid_constant__ split_job job) {
     const attention_job &attention = job.attention;
     const attention_tile tile = attention.tiles[blockIdx.z];
-    const int query = (int)blockIdx.x, n_fours = attention.cache.head_size / 4;
-    if (query >= tile.n_rows * job.group.divisor || (int)threadIdx.x >= n_fours) {
+    const int query = (int)blockIdx.x, thread = (int)threadIdx.x;
+    if (tile.n_splits == 1 || query >= tile.n_rows * job.group.divisor) {
         return;
     }
     const query_place place = place_query(job, tile, query);
-    const int n_splits = min(1 << job.splits_log2, (place.position >> job.stage_keys_log2) + 1);
-    const ptrdiff_t first = first_partial(job, query);
-    const float4 *values =
-        reinterpret_cast<const float4 *>(attention.scratch.values) + first * n_fours + threadIdx.x;
-    softmax_state total = {-FLT_MAX, 0};
-    float4 sum = make_float4(0, 0, 0, 0);
-#pragma unroll 8
-    for (int split = 0; split < n_splits; split++) {
-        softmax_state part = attention.scratch.states[first + split];
-        const float4 value = values[split * n_fours];
-        const float kept = softmax_raise(total, part.best), added = softmax_raise(part, total.best);
-        total.mass += part.mass;
-        sum = make_float4(sum.x * kept + value.x * added, sum.y * kept + value.y * added,
-                          sum.z * kept + value.z * added, sum.w * kept + value.w * added);
+    const int n_splits = min(tile.n_splits, (place.position >> job.stage_keys_log2) + 1);
+    const ptrdiff_t first_partial = place_partial(job, tile.first_task, query);
+    const int partial_step = task_queries(job);
+
+    auto &shared = block_shared<merge_shared>();
+    const softmax_state state =
+        thread < n_splits ? attention.scratch.states[first_partial + thread * partial_step]
+                          : softmax_state{-INFINITY, 0};
+    const float weight =
+        ptx_exp2(state.best - block_reduce(state.best, larger_of{}, shared.scratch));
+    shared.weights[thread] = weight;
+    const float mass = block_reduce(state.mass * weight, sum_of{}, shared.scratch);
+
+    const int head_size = attention.cache.head_size;
+    for (int column = thread; column < head_size; column += MERGE_THREADS) {
+        const float *partials = attention.scratch.values + first_partial * head_size + column;
+        float sum = 0;
+#pragma unroll 1
+        for (int first = 0; first < n_splits; first += MERGE_DEPTH) {
+            float values[MERGE_DEPTH];
+#pragma unroll
+            for (int i = 0; i < MERGE_DEPTH; i++) {
+                values[i] =
+                    first + i < n_splits ? partials[(first + i) * partial_step * head_size] : 0;
+            }
+#pragma unroll
+            for (int i = 0; i < MERGE_DEPTH; i++) {
+                sum = fmaf(values[i], shared.weights[first + i], sum);
+            }
+        }
+        attention.output[place.offset + column] = sum / mass;
     }
-    const float factor = 1 / total.mass;
-    reinterpret_cast<float4 *>(attention.output + place.offset)[threadIdx.x] =
-        make_float4(sum.x * factor, sum.y * factor, sum.z * factor, sum.w * factor);
 }
 
 template <typename Shape>
 cudaError_t launch_shape(const launch_target &target, const attention_job &attention) {
     const int n_kv_heads = attention.cache.n_kv_heads, group = attention.n_heads / n_kv_heads;
-    const int n_queries = attention.max_tile_rows * group;
-    const int n_blocks = divide_up(n_queries, Shape::QUERIES);
+    const tile_run &run = attention.run;
+    const int n_queries = run.max_rows * group;
     const uint32_t reciprocal = ((1U << 31) + (uint32_t)group - 1) / (uint32_t)group;
-    split_job job = {
-        attention, {group, reciprocal}, n_blocks * Shape::QUERIES, 0, Shape::KEYS_LOG2};
-
-    const int64_t per_split = (int64_t)job.tile_queries * n_kv_heads * attention.n_tiles;
-    while (job.splits_log2 < MAX_SPLITS_LOG2 &&
-           Shape::KEYS << job.splits_log2 < attention.max_keys &&
-           per_split << (job.splits_log2 + 1) <= attention.scratch.n_queries) {
-        job.splits_log2++;
-    }
-    const dim3 grid = grid_of(n_blocks << job.splits_log2, n_kv_heads, attention.n_tiles);
+    const split_job job = {attention, {group, reciprocal}, Shape::KEYS_LOG2};
+    const dim3 grid =
+        grid_of(divide_up(n_queries, Shape::QUERIES), n_kv_heads, tile_run_tasks(&run));
     const cudaError_t status =
         launch<typename Shape::shared>(attend<Shape>, grid, Shape::THREADS, target.stream, job);
-    if (status != cudaSuccess || job.splits_log2 == 0) {
+
+    const int most_split = run.n_tiles < run.max_splits / 2 ? run.n_tiles : run.max_splits / 2;
+    if (status != cudaSuccess || most_split == 0) {
         return status;
     }
-    return launch(merge, grid_of(n_queries, n_kv_heads, attention.n_tiles), MERGE_THREADS,
-                  target.stream, job);
+    return launch<merge_shared>(merge, grid_of(n_queries, n_kv_heads, most_split), MERGE_THREADS,
+                                target.stream, job);
 }
 
 template <generation GENERATION, int DIMS>
 cudaError_t launch_dims(const launch_target &target, const attention_job &job) {
-    return job.max_tile_rows == 1
+    return job.run.max_rows == 1
                ? launch_shape<block_shape<GENERATION, DIMS, 1>>(target, job)
                : launch_shape<block_shape<GENERATION, DIMS, PROMPT_WARPS>>(target, job);
 }
@@ -382,6 +394,13 @@ cudaError_t launch_generation(const launch_target &target, const attention_job &
 
 int attention_scratch_queries(const launch_target *target) {
     return target->n_multiprocessors * RESIDENT_WARPS * WARP_QUERIES;
+}
+
+/* Whole blocks count, since the size of the scratch also stands for the room on the device. */
+int attention_max_splits(const attention_scratch *scratch, int tile_rows) {
+    const int block_queries = (tile_rows == 1 ? 1 : PROMPT_WARPS) * WARP_QUERIES;
+    const int n_blocks = divide_up(tile_rows * scratch->group, block_queries);
+    return scratch->n_queries / (scratch->n_kv_heads * n_blocks * block_queries);
 }
 
 cudaError_t launch_attention(const launch_target *target, const attention_job *job) {

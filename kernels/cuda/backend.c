@@ -52,7 +52,8 @@ static bool pin(void **memory, size_t bytes, struct error *error) {
 
 static bool flight_open(struct flight *flight, const struct device_memory *memory,
                         struct error *error) {
-    size_t table_bytes = step_max_bytes(&memory->limits, memory->plan->n_cache_groups);
+    size_t table_bytes =
+        step_max_bytes(&memory->limits, memory->plan->n_cache_groups, &memory->attention);
     size_t result_bytes = (size_t)memory->limits.n_seats * sizeof *flight->results;
     /* The next step is already queued when the host waits, so it can afford to sleep. */
     unsigned flags = cudaEventBlockingSync | cudaEventDisableTiming;
@@ -146,7 +147,7 @@ static bool cuda_forward(struct backend *backend, const struct batch *batch, str
     assert(batch->n_spans <= memory->limits.n_seats);
     struct flight *flight = &cuda->flights[cuda->n_started++ % MAX_STEPS_IN_FLIGHT];
     const struct graph *graph = graphs_find(&cuda->graphs, batch);
-    flight->shape = graph ? graph->shape : step_measure(batch);
+    flight->shape = graph ? graph->shape : step_measure(batch, &memory->attention);
     flight->n_outputs = batch->n_outputs;
     size_t bytes = step_write(&flight->shape, batch, memory->plan->n_cache_groups, flight->tables);
 

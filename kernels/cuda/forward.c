@@ -8,6 +8,7 @@
 enum {
     MAX_MATRIX_COLUMNS = 1 << 20, /* offsets within a strip and a staged input then fit an int */
     MAX_MATMUL_OUTPUTS = MAX_GRID_SIDE * TILE_ROWS,
+    MAX_SEATS = MAX_GRID_SIDE / 2, /* the rest of attention's grid is for splits */
 };
 
 struct pass {
@@ -168,14 +169,13 @@ static bool queue_rope_store(const struct pass *pass, const struct op *op, int n
 }
 
 static bool queue_tile_run(const struct pass *pass, const struct op *op, const struct tile_run *run,
-                           const struct attention_tile *tiles) {
+                           const struct run_tables *tables) {
     struct attention_job job = {
         .queries = pass->memory->buffers[op->input],
         .output = pass->memory->buffers[op->output],
-        .tiles = tiles,
-        .n_tiles = run->n_tiles,
-        .max_tile_rows = run->max_rows,
-        .max_keys = run->max_keys,
+        .run = *run,
+        .tiles = tables->tiles,
+        .tasks = tables->tasks,
         .n_heads = op->attention.n_heads,
         .scale = op->attention.scale,
         .cache = cache_of(pass, op->attention.cache),
@@ -186,8 +186,8 @@ static bool queue_tile_run(const struct pass *pass, const struct op *op, const s
 
 static bool queue_attention(const struct pass *pass, const struct op *op, int n_rows) {
     (void)n_rows;
-    return queue_tile_run(pass, op, &pass->shape->decode, pass->tables.decode_tiles) &&
-           queue_tile_run(pass, op, &pass->shape->prompt, pass->tables.prompt_tiles);
+    return queue_tile_run(pass, op, &pass->shape->decode, &pass->tables.decode) &&
+           queue_tile_run(pass, op, &pass->shape->prompt, &pass->tables.prompt);
 }
 
 static bool (*const queue_op[OP_KIND_COUNT])(const struct pass *, const struct op *, int n_rows) = {
@@ -244,7 +244,7 @@ bool forward_check(const struct plan *plan, const struct backend_limits *limits,
                            divide_up(limits->max_context, PAGE_TOKENS);
     bool fits = plan_check(plan, error) &&
                 within(limits->max_step_tokens, MAX_GRID_SIDE, "tokens in a step", error) &&
-                within(limits->n_seats, MAX_GRID_SIDE, "running requests", error) &&
+                within(limits->n_seats, MAX_SEATS, "running requests", error) &&
                 within(page_entries, INT32_MAX, "pages in the tables of a step", error);
     for (int i = 0; fits && i < plan->n_weights; i++) {
         fits = plan->weights[i].role == WEIGHT_VECTOR || check_matrix(&plan->weights[i], error);

@@ -34,7 +34,7 @@ bool graphs_capture(struct graphs *graphs, const struct device *device,
     for (int size = 0; size < most; graphs->count++) {
         struct graph *graph = &graphs->by_size[graphs->count];
         size = MIN(sizes[graphs->count], most);
-        graph->shape = step_decode_shape(size, limits);
+        graph->shape = step_decode_shape(size, &memory->attention);
         if (!capture(graph, device, memory, error)) {
             return false;
         }

@@ -22,6 +22,7 @@ enum {
     MAX_ATTENTION_HEADS = 4096,  /* keeps struct divider exact */
     PADDING_POSITION = -1,       /* in a step_row */
     PROMPT_TILE_ROWS = 64,       /* the most rows of an attention_tile */
+    MAX_TILE_SPLITS = 128,       /* as many as the threads that merge them */
     STAGED_BAND_ROWS = 64,       /* the most rows that one block of a tile matmul takes */
     SAMPLING_CHUNK_TOKENS = 256, /* of the vocabulary, for each chunk_summary */
     SEAT_UPDATE_ENTRIES = 480,   /* what fits in a kernel's parameters */
@@ -50,12 +51,25 @@ struct step_row {
     int32_t page_table; /* where its sequence's table starts in cache_view.pages */
 };
 
-/* Consecutive rows of one span. Padding has none. */
+/* Consecutive rows of one span. Padding has none. Its keys are split among n_splits tasks. */
 struct attention_tile {
     int32_t first_row, n_rows;
     int32_t first_position;
     int32_t page_table;
+    int32_t first_task, n_splits;
 };
+
+/* The tiles that share one launch of attention. Those that are split come first. */
+struct tile_run {
+    int n_tiles;
+    int max_rows;   /* in a tile; 1 selects the decode kernel */
+    int max_splits; /* of the split tiles together */
+};
+
+/* Enough for any lengths. The spare ones name the last tile, and so lie past its splits. */
+PORTABLE_FN int tile_run_tasks(const struct tile_run *run) {
+    return run->n_tiles + run->max_splits;
+}
 
 struct device_seat {
     struct sampling sampling;
@@ -188,15 +202,15 @@ struct attention_scratch {
     struct softmax_state *states; /* [n_queries] */
     float *values;                /* [n_queries][head_size] */
     int n_queries;
+    int n_kv_heads, group; /* the most in any op; a group is the query heads of one cached head */
 };
 
 struct attention_job {
     const float *queries; /* [][n_heads][head_size] */
     float *output;        /* the same */
-    const struct attention_tile *tiles;
-    int n_tiles;
-    int max_tile_rows; /* 1 selects the decode kernel */
-    int max_keys;      /* that any row attends to */
+    struct tile_run run;
+    const struct attention_tile *tiles; /* [run.n_tiles] */
+    const int32_t *tasks;               /* [tile_run_tasks()]: the tile of each */
     int n_heads;
     float scale;
     struct cache_view cache;
@@ -208,6 +222,9 @@ cudaError_t launch_attention(const struct launch_target *target, const struct at
 
 /* The n_queries of a scratch with which splitting can fill the device. */
 int attention_scratch_queries(const struct launch_target *target);
+
+/* How many splits the scratch holds, of tiles with up to `tile_rows` rows. */
+int attention_max_splits(const struct attention_scratch *scratch, int tile_rows);
 
 /* sampling.cu and seats.cu */
 

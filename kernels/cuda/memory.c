@@ -116,11 +116,20 @@ static void take_product_scratch(struct taker *taker, const struct device *devic
 static void take_attention_scratch(struct taker *taker, const struct device *device) {
     const struct plan *plan = taker->memory->plan;
     struct attention_scratch *scratch = &taker->memory->attention;
+    *scratch = (struct attention_scratch){
+        .n_queries = attention_scratch_queries(&device->target),
+        .n_kv_heads = 1,
+        .group = 1,
+    };
     int head_size = 0;
-    for (int g = 0; g < plan->n_cache_groups; g++) {
-        head_size = MAX(head_size, plan->cache_groups[g].head_size);
+    for (const struct op *op = plan->ops; op < plan->ops + plan->n_ops; op++) {
+        if (op->kind == OP_ATTENTION) {
+            const struct cache_group *cache = &plan->cache_groups[op->attention.cache.group];
+            head_size = MAX(head_size, cache->head_size);
+            scratch->n_kv_heads = MAX(scratch->n_kv_heads, cache->n_kv_heads);
+            scratch->group = MAX(scratch->group, op->attention.n_heads / cache->n_kv_heads);
+        }
     }
-    scratch->n_queries = attention_scratch_queries(&device->target);
     scratch->states = take(taker, (size_t)scratch->n_queries, sizeof *scratch->states);
     scratch->values = take(taker, (size_t)scratch->n_queries, (size_t)head_size * sizeof(float));
 }
@@ -135,9 +144,10 @@ static void take_all_but_caches(struct taker *taker, const struct device *device
             memory->buffers[i] = buffer;
         }
     }
-    memory->step = take(taker, step_max_bytes(&memory->limits, plan->n_cache_groups), 1);
     take_product_scratch(taker, device);
     take_attention_scratch(taker, device);
+    memory->step =
+        take(taker, step_max_bytes(&memory->limits, plan->n_cache_groups, &memory->attention), 1);
 
     size_t n_seats = (size_t)memory->limits.n_seats;
     size_t n_chunks = (size_t)divide_up(plan_vocabulary(plan), SAMPLING_CHUNK_TOKENS);

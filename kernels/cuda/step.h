@@ -10,27 +10,28 @@
 /* Counts include padding. */
 struct step_shape {
     int n_rows, n_outputs;
-    struct tile_run {
-        int n_tiles;
-        int max_rows; /* in a tile */
-        int max_keys;
-    } decode, prompt; /* the spans of one row, and the longer ones */
+    struct tile_run decode, prompt; /* the spans of one row, and the longer ones */
+};
+
+struct run_tables {
+    struct attention_tile *tiles; /* [n_tiles] */
+    int32_t *tasks;               /* [tile_run_tasks()] */
 };
 
 struct step_tables {
-    struct step_row *rows;               /* [n_rows] */
-    struct attention_tile *decode_tiles; /* [decode.n_tiles] */
-    struct attention_tile *prompt_tiles; /* [prompt.n_tiles] */
-    int32_t *sources;                    /* [n_outputs]: the row of each */
-    int32_t *pages;                      /* for each span, [page][cache group] */
+    struct step_row *rows; /* [n_rows] */
+    struct run_tables decode, prompt;
+    int32_t *sources; /* [n_outputs]: the row of each */
+    int32_t *pages;   /* for each span, [page][cache group] */
 };
 
-struct step_shape step_measure(const struct batch *batch);
+struct step_shape step_measure(const struct batch *batch, const struct attention_scratch *scratch);
 
 /* The shape that holds any step of up to `n_spans` spans, if each is one row that wants logits. */
-struct step_shape step_decode_shape(int n_spans, const struct backend_limits *limits);
+struct step_shape step_decode_shape(int n_spans, const struct attention_scratch *scratch);
 
-size_t step_max_bytes(const struct backend_limits *limits, int n_cache_groups);
+size_t step_max_bytes(const struct backend_limits *limits, int n_cache_groups,
+                      const struct attention_scratch *scratch);
 
 /* Only does arithmetic, so `block` may be on the device. */
 struct step_tables step_locate(const struct step_shape *shape, void *block);

@@ -98,17 +98,15 @@ static void build_wide_product(struct scenario *scenario) {
     add_product_step(scenario, &op, 3);
 }
 
-/* Steps of prompts alternate with steps that only decode, and so run as graphs with padding. */
-static void build_attention(struct scenario *scenario) {
-    choose_card(scenario);
-    const int head_size = HEAD_SIZE_MULTIPLE * up_to(scenario, MAX_HEAD_SIZE / HEAD_SIZE_MULTIPLE);
-    const int n_kv_heads = up_to(scenario, 3), n_seats = up_to(scenario, 20), n_steps = 6;
-    const int n_heads = n_kv_heads * up_to(scenario, head_size <= 32 ? 19 : 3);
+/* In the last layer of a second cache group. Returns the input buffer. */
+static int add_attention_layer(struct scenario *scenario, struct cache_group group, int n_heads) {
     struct plan *plan = &scenario->plan;
     plan->cache_groups[plan->n_cache_groups++] = (struct cache_group){1, 1, 8};
-    plan->cache_groups[plan->n_cache_groups++] = (struct cache_group){2, n_kv_heads, head_size};
-    const struct cache_layer cache = {1, 1};
-    int input = scenario_buffer(scenario, ROWS_TOKENS, (n_heads + 2 * n_kv_heads) * head_size);
+    plan->cache_groups[plan->n_cache_groups++] = group;
+    const struct cache_layer cache = {1, group.n_layers - 1};
+    const int head_size = group.head_size;
+    int input =
+        scenario_buffer(scenario, ROWS_TOKENS, (n_heads + 2 * group.n_kv_heads) * head_size);
     int queries = scenario_buffer(scenario, ROWS_TOKENS, n_heads * head_size);
     int output = scenario_buffer(scenario, ROWS_TOKENS, n_heads * head_size);
     struct op_rope_store rope = {
@@ -119,6 +117,17 @@ static void build_attention(struct scenario *scenario) {
     plan->logits = scenario_buffer(scenario, ROWS_OUTPUTS, n_heads * head_size);
     scenario_op(scenario, (struct op){.kind = OP_GATHER, .input = output, .output = plan->logits});
     scenario->tolerances[output] = scenario->tolerances[plan->logits] = 6e-3;
+    return input;
+}
+
+/* Steps of prompts alternate with steps that only decode, and so run as graphs with padding. */
+static void build_attention(struct scenario *scenario) {
+    choose_card(scenario);
+    const int head_size = HEAD_SIZE_MULTIPLE * up_to(scenario, MAX_HEAD_SIZE / HEAD_SIZE_MULTIPLE);
+    const int n_kv_heads = up_to(scenario, 3), n_seats = up_to(scenario, 20), n_steps = 6;
+    const int n_heads = n_kv_heads * up_to(scenario, head_size <= 32 ? 19 : 3);
+    int input =
+        add_attention_layer(scenario, (struct cache_group){2, n_kv_heads, head_size}, n_heads);
     scenario_pool(scenario, n_seats + n_steps * SCENARIO_MAX_STEP_TOKENS / PAGE_TOKENS);
 
     for (int i = 0; i < n_steps; i++) {
@@ -126,6 +135,22 @@ static void build_attention(struct scenario *scenario) {
         for (int seat = 0, n_spans = between(scenario, 1, n_seats); seat < n_spans; seat++) {
             int n_rows = i % 2 ? 1 : up_to(scenario, seat == 0 ? 140 : 6);
             scenario_span(scenario, seat, n_rows, i % 2 || between(scenario, 0, 1));
+        }
+        scenario_input(scenario, input, 2);
+    }
+}
+
+/* Pages all over a cache of 70 GB, whose offsets need more than 32 bits even within a layer. */
+static void build_huge_cache(struct scenario *scenario) {
+    const struct cache_group group = {.n_layers = 2, .n_kv_heads = 8, .head_size = 128};
+    const int n_seats = 8;
+    sim_settings()->memory_bytes = 80000000000;
+    int input = add_attention_layer(scenario, group, group.n_kv_heads);
+    scenario_pool(scenario, (int)(70000000000 / cache_page_bytes(&group)));
+    for (int i = 0; i < 2; i++) {
+        scenario_step(scenario);
+        for (int seat = 0; seat < n_seats; seat++) {
+            scenario_span(scenario, seat, i == 0 ? 2 : 1, true);
         }
         scenario_input(scenario, input, 2);
     }
@@ -209,6 +234,11 @@ START_TEST(wide_matrix_is_filled_in_several_copies) {
 }
 END_TEST
 
+START_TEST(cache_larger_than_32_bits_is_addressed) {
+    check_scenario(build_huge_cache, 0);
+}
+END_TEST
+
 START_TEST(limit_beyond_a_grid_is_refused_by_name) {
     struct scenario *scenario = scenario_new(1);
     struct error error;
@@ -228,6 +258,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(test_case, random_shape_matches_the_reference, 0,
                         N_SEEDS * COUNT_OF(sweeps));
     tcase_add_test(test_case, wide_matrix_is_filled_in_several_copies);
+    tcase_add_test(test_case, cache_larger_than_32_bits_is_addressed);
     tcase_add_test(test_case, limit_beyond_a_grid_is_refused_by_name);
     return suite;
 }
