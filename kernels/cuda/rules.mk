@@ -63,3 +63,6 @@ cuda-objects: $(CUDA_OBJECTS)
 
 # Repacking needs no toolkit, so it is tested in every build.
 $(BUILD)/tests/unit/cuda_tiles_test: $(call objects,kernels/cuda/tiles.c)
+
+# Tests on the simulator include the backend's headers, and so the toolkit's.
+$(BUILD)/obj/tests/sim/%.o: C_FLAGS += -isystem $(CUDA_HOME)/include
