@@ -73,7 +73,7 @@ static bool read_file(struct contents *contents, const char *path, struct error 
     bool ok = header && (json_is_object(header) || error_set(error, "%s: damaged header", path));
     const char *name;
     json_t *fields;
-    json_object_foreach(header, name, fields) {
+    json_object_foreach (header, name, fields) {
         if (ok && strcmp(name, "__metadata__") != 0) {
             ok = add_tensor(contents, path, name, fields, data_start, error);
         }
@@ -89,7 +89,7 @@ static bool read_shards(struct contents *contents, const char *folder, const cha
     bool ok = index && (json_object_size(map) || error_set(error, "%s: no weight_map", index_path));
     json_t *seen = json_object(), *value;
     const char *name;
-    json_object_foreach(map, name, value) {
+    json_object_foreach (map, name, value) {
         const char *shard = json_string_value(value);
         if (ok && (!shard || strchr(shard, '/'))) {
             ok = error_set(error, "%s: %.100s is not in a file of this folder", index_path, name);
