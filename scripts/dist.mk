@@ -35,7 +35,7 @@ dist-bundle: $(BUNDLED)
 	@rm -rf $(BUILD)/dist
 	@mkdir -p $(BUNDLE)/bin $(BUNDLE)/lib
 	@cp $^ $(BUNDLE)/bin
-	@cp -r README.md docs config systemd $(BUNDLE)
+	@cp -r docs config systemd $(BUNDLE)
 	@ldd $^ | awk '$$2 == "=>" && $$1 !~ /^($(GLIBC_LIBRARIES))$$/ { print $$3 }' | sort -u | \
 		xargs cp -L -t $(BUNDLE)/lib
 	@tar -C $(BUILD)/dist -czf $(BUNDLE).tar.gz sluice

@@ -40,6 +40,7 @@ struct sim_settings {
     /* Countdowns, off at zero: the event that takes one to zero fails. */
     int64_t allocations_until_failure; /* of device or pinned memory, graphs and cuBLAS handles */
     int64_t kernels_until_loss;        /* every later call fails too */
+    int64_t kernels_until_skip;        /* it does nothing, and no call fails */
 };
 
 struct sim_counters {

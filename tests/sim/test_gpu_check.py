@@ -80,6 +80,15 @@ def test_each_check_after_a_lost_device_gets_a_fresh_process(tmp_path):
     assert all("while running a step" in check["message"] for check in list(checks.values())[1:])
 
 
+def test_wrong_results_fail_every_part(tmp_path):
+    run = Run(tmp_path, "ops/model/F32", "parity", "speed", env={"CUDA_SIM_KERNELS_UNTIL_SKIP": 4})
+    checks = run.finish(FAILED)
+    assert statuses(checks) == ["passed"] + ["failed"] * 4
+    assert "expected" in checks["ops/model/F32"]["message"]
+    assert "the logits are off" in checks["parity/tiny/bf16"]["message"]
+    assert "not finite" in checks["speed/tiny/q4_k_m"]["message"]
+
+
 @pytest.mark.parametrize(
     ("number", "message"), [(signal.SIGKILL, "crashed: Killed"), (signal.SIGSTOP, "no result")]
 )

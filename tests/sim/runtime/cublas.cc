@@ -206,7 +206,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
         sim_counters()->launches += !is_captured;
         return enqueue(handle->stream,
                        [=, alpha = *(const float *)alpha, beta = *(const float *)beta] {
-                           if (survives_kernel()) {
+                           if (kernel_runs()) {
                                multiply(alpha, a, b, beta, c);
                                sim_counters()->gemms_run++;
                            }

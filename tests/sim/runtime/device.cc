@@ -53,6 +53,7 @@ struct sim_settings read_settings() {
         (sim_missing)choice_setting("CUDA_SIM_MISSING", {"nothing", "driver", "device", "cublas"});
     settings.allocations_until_failure = number_setting("CUDA_SIM_ALLOCATIONS_UNTIL_FAILURE", 0);
     settings.kernels_until_loss = number_setting("CUDA_SIM_KERNELS_UNTIL_LOSS", 0);
+    settings.kernels_until_skip = number_setting("CUDA_SIM_KERNELS_UNTIL_SKIP", 0);
     return settings;
 }
 
@@ -107,9 +108,9 @@ bool allocation_fails() {
     return runs_out(sim_settings()->allocations_until_failure);
 }
 
-bool survives_kernel() {
+bool kernel_runs() {
     is_lost |= runs_out(sim_settings()->kernels_until_loss);
-    return !is_lost;
+    return !runs_out(sim_settings()->kernels_until_skip) && !is_lost;
 }
 
 bool device_is_lost() {

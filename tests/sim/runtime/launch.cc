@@ -61,7 +61,7 @@ cudaError_t launch(const cudaLaunchConfig_t &config, const Kernel &kernel) {
         std::vector<char> closure(bytes, bytes + kernel.closure_bytes);
         sim_counters()->launches += !is_capturing(config.stream);
         return enqueue(config.stream, [config, kernel, closure = std::move(closure)] {
-            if (survives_kernel()) {
+            if (kernel_runs()) {
                 run_grid({kernel.function, kernel.call, closure.data(), closure.size()},
                          config.gridDim, config.blockDim, config.dynamicSmemBytes);
                 sim_counters()->kernels_run++;

@@ -24,8 +24,8 @@ cudaError_t refuse(cudaError_t error, const char *format, ...)
 /* Counts an allocation, and tells whether it is the one that is set to fail. */
 bool allocation_fails();
 
-/* Counts a kernel, and tells whether the device is still there to run it. */
-bool survives_kernel();
+/* Counts a kernel, and tells whether it gets to run. */
+bool kernel_runs();
 bool device_is_lost();
 
 size_t max_shared_bytes();
