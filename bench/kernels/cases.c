@@ -235,6 +235,11 @@ bool bench_sampling(struct bench *bench) {
 }
 
 bool bench_model(struct bench *bench, const char *path) {
+    char family[NAME_BYTES - 32];
+    snprintf(family, sizeof family, "step %s", basename(path));
+    if (!bench_wants(bench, family)) {
+        return true;
+    }
     struct model *model = model_open(path, QUANTIZE_NONE, &bench->error);
     if (!model) {
         return false;
@@ -243,7 +248,7 @@ bool bench_model(struct bench *bench, const char *path) {
     bool ran = rig_open(&rig, bench, model_plan(model), MAX_USERS, 2048) &&
                model_fill(model, rig.backend, bench->n_threads, &bench->error) &&
                rig_seat(&rig, chat_sampling, &bench->error) &&
-               measure_sequences(bench, &rig, basename(path), true);
+               measure_sequences(bench, &rig, family, true);
     rig_close(&rig);
     model_close(model);
     return ran;

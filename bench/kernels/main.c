@@ -13,18 +13,18 @@ enum {
     SAMPLE_NS = 20000000, /* a shorter load is repeated */
     CASE_NS = 400000000,
     MAX_THREADS = 1024,
-    MAX_MODELS = 8,
+    MAX_REPEATS = 8, /* of a flag */
 };
 
 static const char usage[] =
     "usage: kernels-bench [--threads N] [--isa NAME]... [--only TEXT] [--model PATH]... [--json "
     "FILE]\n"
     "  --isa    avx512, avx2 or portable; the default is the best that the processor has\n"
-    "  --only   runs the families of cases with this in their name, such as Q4_K or attention\n"
+    "  --only   runs the families of cases with this in their name, such as Q4_K or step\n"
     "  --model  also times whole steps of a GGUF file or a Hugging Face folder\n";
 
 struct options {
-    const char *models[MAX_MODELS], *isas[MAX_MODELS], *json_path;
+    const char *models[MAX_REPEATS], *isas[MAX_REPEATS], *json_path;
     int n_models, n_isas;
 };
 
@@ -137,9 +137,9 @@ static bool parse(int argc, char **argv, struct bench *bench, struct options *op
                 return false;
             }
             bench->n_threads = (int)n_threads;
-        } else if (flag == 'i' && options->n_isas < MAX_MODELS) {
+        } else if (flag == 'i' && options->n_isas < MAX_REPEATS) {
             options->isas[options->n_isas++] = optarg;
-        } else if (flag == 'm' && options->n_models < MAX_MODELS) {
+        } else if (flag == 'm' && options->n_models < MAX_REPEATS) {
             options->models[options->n_models++] = optarg;
         } else if (flag == 'o') {
             bench->only = optarg;

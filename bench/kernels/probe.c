@@ -11,6 +11,7 @@ enum {
     READ_BYTES = 400 << 20,
     TASK_BYTES = 1 << 20,
     TASKS_PER_THREAD = 32,
+    N_TRIES = 3,
     TASK_ROUNDS = 20000,
 };
 
@@ -81,10 +82,15 @@ static double tasks_per_second(struct probe *probe, int n_tasks, pool_task *run,
     return n_tasks * 1e9 / (double)(clock_now_ns() - start_ns);
 }
 
+/* The best of a few, since an interruption would lower the ceiling and so flatter the result. */
 static double ops_per_second(struct probe *probe, double (*multiply)(int n_rounds)) {
-    return multiply(TASK_ROUNDS) * tasks_per_second(probe, TASKS_PER_THREAD * probe->n_threads,
-                                                    multiply_task,
-                                                    (struct job){.multiply = multiply});
+    struct job job = {.multiply = multiply};
+    double best = 0;
+    for (int i = 0; i < N_TRIES; i++) {
+        best = fmax(
+            best, tasks_per_second(probe, TASKS_PER_THREAD * probe->n_threads, multiply_task, job));
+    }
+    return best * multiply(TASK_ROUNDS);
 }
 
 struct ceilings probe_measure(struct probe *probe, const char *isa) {

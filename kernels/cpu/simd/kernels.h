@@ -43,9 +43,8 @@ DECLARE_KERNEL(race);
         CALL_IF_COUNT(4, __VA_ARGS__)                                                              \
         CALL_IF_COUNT(5, __VA_ARGS__)                                                              \
         CALL_IF_COUNT(6, __VA_ARGS__)                                                              \
-        CALL_IF_COUNT(7, __VA_ARGS__)                                                              \
-        CALL_IF_COUNT(8, __VA_ARGS__)                                                              \
     } while (0)
+_Static_assert(TILE_TOKENS <= 6, "CALL_WITH_COUNT needs a line for each count");
 
 /* sums[t] += weights * factors[t * stride] */
 VECTOR_FN void add_outer_product(vfloat sums[][TILE_VECTORS], const vfloat weights[TILE_VECTORS],

@@ -101,7 +101,8 @@ VECTOR_FN void add_group(struct layout layout, int n_tokens, const struct pass *
     const uint8_t *scales = pass->weights + (layout_group_scales_at(layout) + group) * TILE_ROWS;
     const uint8_t *start = pass->activations + layout.block_columns + 4 + 4 * group;
     bool has_zero = !layout.has_offsets && !(layout.bits == 8 && SIGNED_BYTES);
-    /* A narrow sum holds 16 products of 4 bits and a sign. Only 5 bits with no zero exceed that. */
+    /* Less their zero, a group's products fit a narrow sum. With offsets there is no zero, and each
+     * quad may add 2 * 127 * (2^bits - 1) to a half. */
     int n_quads = layout.group_columns / 4;
     int n_at_once = NARROW_SUMS && layout.has_offsets ? 128 >> layout.bits : n_quads;
     UNROLLED

@@ -2,7 +2,7 @@
  * compiler's vector extension; the header of each instruction set adds what that cannot say:
  *
  *   ISA_NAME(name), ISA_TITLE    what its symbols are called, and what users call it
- *   LANES, TILE_TOKENS           32-bit lanes in a vector; tokens whose sums fit in registers
+ *   TILE_TOKENS                  how many tokens' sums fit in registers
  *   vec_fma, vec_max, vec_min    the last two give their second operand if either is NaN
  *   vec_max_words                of unsigned words
  *   vec_at_least                 a bit for each lane in which a >= b
@@ -10,8 +10,9 @@
  *   vec_dot_narrow, vec_widen    add, in each lane, four codes of under 8 bits times four signed
  *                                bytes. With NARROW_SUMS the running sum is two 16-bit halves,
  *                                which vec_widen joins
- *   vec_dot_bytes                the same for 8-bit codes (signed with SIGNED_BYTES), in 32 bits
- *   vec_dot_halves               the same for two signed 16-bit numbers in each lane */
+ *   vec_widen_times              vec_widen, times a signed factor of 16 bits
+ *   vec_dot_bytes                vec_dot_narrow for 8-bit codes (signed with SIGNED_BYTES), never
+ * narrow vec_dot_halves               the same for two signed 16-bit numbers in each lane */
 #ifndef SLUICE_KERNELS_CPU_SIMD_VECTOR_H
 #define SLUICE_KERNELS_CPU_SIMD_VECTOR_H
 
