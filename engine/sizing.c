@@ -17,12 +17,15 @@ static double megabytes(size_t bytes) {
     return (double)bytes / 1e6;
 }
 
-/* The driver needs some of what is free for itself, as when it instantiates a graph. */
-static size_t device_budget(const struct engine_config *config, const struct backend *backend) {
+/* The driver needs some of what is free for itself, as when it instantiates a graph. For an
+ * integrated GPU it counts the page cache as taken, so the host's figure is the true one. */
+static size_t device_budget(const struct engine_config *config, const struct backend *backend,
+                            size_t host_available_bytes) {
     double share =
         config->gpu_memory_utilization ? config->gpu_memory_utilization : default_gpu_share;
-    return MIN((size_t)(share * (double)backend->device_total_bytes),
-               backend->device_free_bytes / 32 * 31);
+    size_t free_bytes =
+        backend->device_is_integrated ? host_available_bytes : backend->device_free_bytes;
+    return MIN((size_t)(share * (double)backend->device_total_bytes), free_bytes / 32 * 31);
 }
 
 static struct backend_limits wanted_limits(const struct engine_config *config, int trained_context,
@@ -90,7 +93,8 @@ bool sizing_choose(const struct engine_config *config, const struct plan *plan, 
     size_t footprint = backend->calls->footprint(backend, plan, limits);
     sizing->workspace_bytes = footprint - MIN(footprint, sizing->weight_bytes);
     bool on_device = backend->device_total_bytes > 0;
-    size_t available = on_device ? device_budget(config, backend) : host_available_bytes;
+    size_t available =
+        on_device ? device_budget(config, backend, host_available_bytes) : host_available_bytes;
     if (!choose_pool(config, plan, on_device, available, sizing, error)) {
         return false;
     }

@@ -61,6 +61,7 @@ struct backend {
     int max_step_tokens;   /* the largest step that still pays */
     /* Zero for a backend that lives in host memory. */
     size_t device_total_bytes, device_free_bytes;
+    bool device_is_integrated; /* its memory is the host's */
 };
 
 struct backend_calls {

@@ -250,6 +250,7 @@ struct backend *cuda_backend_open(int device, struct error *error) {
         .max_step_tokens = USEFUL_STEP_TOKENS,
         .device_total_bytes = cuda->device.total_bytes,
         .device_free_bytes = cuda->device.free_bytes,
+        .device_is_integrated = cuda->device.is_integrated,
     };
     snprintf(cuda->backend.description, sizeof cuda->backend.description, "%s",
              cuda->device.description);

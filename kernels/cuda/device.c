@@ -63,6 +63,7 @@ static bool find_kernels(struct device *device, const struct cudaDeviceProp *car
     snprintf(device->description, sizeof device->description,
              "cuda (%.100s, sm_%d, %d multiprocessors)", card->name, architecture,
              card->multiProcessorCount);
+    device->is_integrated = card->integrated;
     device->target.n_multiprocessors = card->multiProcessorCount;
     return device_check(status, "loading the kernels", error);
 }

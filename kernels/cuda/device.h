@@ -11,6 +11,7 @@ struct device {
     struct blas blas;
     char description[160];
     size_t total_bytes, free_bytes; /* once the context and cuBLAS have taken theirs */
+    bool is_integrated;
 };
 
 /* The error names what is missing. Call device_close() either way. */

@@ -13,6 +13,7 @@ static size_t footprint(const struct backend *backend, const struct plan *plan,
     return weight_bytes(plan->weights) + 50 * MB;
 }
 
+static bool integrated;
 static struct sizing sizing;
 static struct error error;
 
@@ -28,6 +29,7 @@ static bool choose(struct engine_config config, size_t host_bytes, size_t device
         .max_step_tokens = 512,
         .device_total_bytes = device_bytes,
         .device_free_bytes = device_bytes / 2,
+        .device_is_integrated = integrated,
     };
     return sizing_choose(&config, &plan, 32768, &backend, host_bytes, &sizing, &error);
 }
@@ -61,6 +63,13 @@ START_TEST(a_device_pool_takes_its_share_or_what_is_free) {
     ck_assert_uint_gt(1050 * MB + sizing.kv_cache_bytes, 38 * GB);
 }
 
+START_TEST(an_integrated_device_may_take_what_the_page_cache_holds) {
+    integrated = true;
+    ck_assert(choose((struct engine_config){0}, 64 * GB, 80 * GB));
+    ck_assert_int_eq(sizing.limits.n_pages, 58126);
+    integrated = false;
+}
+
 START_TEST(a_step_has_a_row_for_every_seat) {
     ck_assert(choose((struct engine_config){.max_running = 600}, 8 * GB, 0));
     ck_assert_int_eq(sizing.limits.max_step_tokens, 600);
@@ -87,6 +96,7 @@ Suite *test_suite(void) {
     tcase_add_test(test_case, the_host_pool_is_4_gb_or_a_quarter_of_memory);
     tcase_add_test(test_case, a_default_context_is_lowered_to_what_is_left);
     tcase_add_test(test_case, a_device_pool_takes_its_share_or_what_is_free);
+    tcase_add_test(test_case, an_integrated_device_may_take_what_the_page_cache_holds);
     tcase_add_test(test_case, a_step_has_a_row_for_every_seat);
     tcase_add_test(test_case, what_does_not_fit_is_named);
     return suite;
