@@ -18,6 +18,8 @@ struct scan {
     const char *uncopied; /* the first byte that is not yet in `mended` */
     struct buffer mended;
     const char *wide_prefix, *wide_suffix; /* go around an integer past int64 */
+    bool allows_non_finite;
+    bool has_quoted_keys;
 };
 
 static void replace(struct scan *scan, const char *start, const char *end, const char *text) {
@@ -33,6 +35,49 @@ static unsigned long escaped_unit(const char *at, const char *end) {
     }
     char digits[5] = {at[2], at[3], at[4], at[5]};
     return strtoul(digits, NULL, 16);
+}
+
+/* Whether the string that holds this escape is followed by a colon. */
+static bool is_in_key(const char *at, const char *end) {
+    while (at < end && *at != '"') {
+        at += *at == '\\' && end - at > 1 ? 2 : 1;
+    }
+    at += at < end;
+    while (at < end && isspace((unsigned char)*at)) {
+        at++;
+    }
+    return at < end && *at == ':';
+}
+
+/* jansson stores a key with a NUL but will not parse one. So in keys U+0000 and U+0001, which JSON
+ * can write only as escapes, travel as U+0001 and a digit. */
+static bool needs_quoting(const char *at, const char *end) {
+    return end - at >= ESCAPE_BYTES && memcmp(at, "\\u000", ESCAPE_BYTES - 1) == 0 &&
+           (at[ESCAPE_BYTES - 1] == '0' || at[ESCAPE_BYTES - 1] == '1');
+}
+
+/* Returns a new reference. The parser has bounded the depth. */
+static json_t *unquote_keys(json_t *value) {
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        json_array_set_new(value, i, unquote_keys(json_array_get(value, i)));
+    }
+    if (!json_is_object(value)) {
+        return json_incref(value);
+    }
+    json_t *object = json_object(), *member;
+    struct buffer key = {0};
+    const char *quoted;
+    json_object_foreach (value, quoted, member) {
+        buffer_truncate(&key, 0);
+        for (const char *at = quoted; *at; at++) {
+            const char *byte = *at != '\1' ? at : *++at == '0' ? "" : "\1";
+            buffer_append(&key, byte, 1);
+        }
+        json_object_setn_new_nocheck(object, key.length ? key.data : "", key.length,
+                                     unquote_keys(member));
+    }
+    buffer_free(&key);
+    return object;
 }
 
 static void scan_escape(struct scan *scan) {
@@ -51,14 +96,31 @@ static void scan_escape(struct scan *scan) {
 }
 
 static void scan_string(struct scan *scan) {
+    bool may_be_key = true, is_key = false; /* looking ahead more than once would be quadratic */
     scan->at++;
     while (scan->at < scan->end) {
-        if (*scan->at == '\\') {
+        if (*scan->at != '\\') {
+            if (*scan->at++ == '"') {
+                return;
+            }
+        } else if (may_be_key && needs_quoting(scan->at, scan->end)) {
+            may_be_key = is_key = is_key || is_in_key(scan->at, scan->end);
+            scan->at += ESCAPE_BYTES;
+            if (is_key) {
+                replace(scan, scan->at - 1, scan->at, scan->at[-1] == '0' ? "10" : "11");
+                scan->has_quoted_keys = true;
+            }
+        } else {
             scan_escape(scan);
-        } else if (*scan->at++ == '"') {
-            return;
         }
     }
+}
+
+static bool is_non_finite(const char *start, const char *end) {
+    start += *start == '-';
+    size_t length = (size_t)(end - start);
+    return (length == strlen("NaN") && memcmp(start, "NaN", length) == 0) ||
+           (length == strlen("Infinity") && memcmp(start, "Infinity", length) == 0);
 }
 
 static bool is_wide_integer(const char *start, const char *end) {
@@ -88,6 +150,8 @@ static void scan_word(struct scan *scan) {
     if (is_wide_integer(start, scan->at)) {
         replace(scan, start, start, scan->wide_prefix);
         replace(scan, scan->at, scan->at, scan->wide_suffix);
+    } else if (scan->allows_non_finite && is_non_finite(start, scan->at)) {
+        replace(scan, start, scan->at, "\"not finite\"");
     }
 }
 
@@ -138,12 +202,26 @@ static json_t *parse(struct scan scan, size_t max_values, struct error *error) {
         value = load(scan.uncopied, (size_t)(scan.end - scan.uncopied), error);
     }
     buffer_free(&scan.mended);
+    if (value && scan.has_quoted_keys) {
+        json_t *quoted = value;
+        value = unquote_keys(quoted);
+        json_decref(quoted);
+    }
     return value;
 }
 
-json_t *json_parse(const char *text, size_t length, size_t max_values, struct error *error) {
+static struct scan scan_of(const char *text, size_t length) {
     text = length ? text : "";
-    struct scan scan = {.at = text, .end = text + length, .wide_prefix = "", .wide_suffix = ".0"};
+    return (struct scan){.at = text, .end = text + length, .wide_prefix = "", .wide_suffix = ".0"};
+}
+
+json_t *json_parse(const char *text, size_t length, size_t max_values, struct error *error) {
+    return parse(scan_of(text, length), max_values, error);
+}
+
+json_t *json_parse_python(const char *text, size_t length, size_t max_values, struct error *error) {
+    struct scan scan = scan_of(text, length);
+    scan.allows_non_finite = true;
     return parse(scan, max_values, error);
 }
 

@@ -123,7 +123,7 @@ static bool ends_inside_a_bracket(const struct buffer *text) {
 }
 
 static json_t *parse_object(const char *path, const struct buffer *text, struct error *error) {
-    json_t *value = json_parse(text->data, text->length, FILE_MAX_VALUES, error);
+    json_t *value = json_parse_python(text->data, text->length, FILE_MAX_VALUES, error);
     if (json_is_object(value)) {
         return value;
     }

@@ -28,6 +28,8 @@ static const struct {
     {"\"\\\\ud83e\"", "\"\\\\ud83e\""},
     {"{\"\\ud83e\":1}", "{\"\\uFFFD\":1}"},
     {"\"a\\u0000b\"", "\"a\\u0000b\""},
+    {"[{\"a\\u0000\\\"\\u00010\" :{\"\\u0000\":\"\\u00010\\u0000\",\"\":1},\"a\":2}]",
+     "[{\"a\\u0000\\\"\\u00010\":{\"\\u0000\":\"\\u00010\\u0000\",\"\":1},\"a\":2}]"},
     {"[9223372036854775807,-9223372036854775808]", "[9223372036854775807,-9223372036854775808]"},
     {"9223372036854775808", "9.2233720368547758e18"},
     {"[-9223372036854775809]", "[-9.2233720368547758e18]"},
@@ -51,7 +53,7 @@ END_TEST
 
 START_TEST(refuses_every_cut_with_an_ascii_error) {
     const char *text =
-        "{\"\xF0\x9F\xA6\x89\\ud83e\\udd89\\ud83e\\\\\":[99999999999999999999,true]}";
+        "{\"\xF0\x9F\xA6\x89\\ud83e\\udd89\\ud83e\\u0000\\\\\":[99999999999999999999,true]}";
     for (size_t length = 0; length < strlen(text); length++) {
         struct error error;
         ck_assert_ptr_null(parse_prefix(text, length, 100, &error));
@@ -90,6 +92,18 @@ START_TEST(reads_a_wide_member_exactly) {
 }
 END_TEST
 
+START_TEST(only_python_files_hold_numbers_that_are_not_finite) {
+    const char *text = "[NaN,-Infinity,\"NaN\"]";
+    struct error error;
+    ck_assert_ptr_null(json_parse(text, strlen(text), 9, &error));
+    json_t *value = json_parse_python(text, strlen(text), 9, &error);
+    json_t *expected = json_pack("[sss]", "not finite", "not finite", "NaN");
+    ck_assert(json_equal(value, expected));
+    json_decref(value);
+    json_decref(expected);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("json");
     TCase *parsing = suite_case(suite, "parsing");
@@ -97,5 +111,6 @@ Suite *test_suite(void) {
     tcase_add_test(parsing, refuses_every_cut_with_an_ascii_error);
     tcase_add_test(parsing, counts_values_but_not_keys);
     tcase_add_test(parsing, reads_a_wide_member_exactly);
+    tcase_add_test(parsing, only_python_files_hold_numbers_that_are_not_finite);
     return suite;
 }
