@@ -42,7 +42,8 @@ static bool open_template(struct loaded *loaded, const struct config *config,
         log_warning("the model has no chat template, so chat needs --chat-template");
         return true;
     }
-    loaded->chat_template = chat_template_open(source, model->tokenizer, error);
+    loaded->chat_template =
+        chat_template_open(source, tokenizer_named_tokens(model->tokenizer), error);
     if (loaded->chat_template) {
         return true;
     }

@@ -30,13 +30,14 @@ static bool check_parallel(const json_t *metadata, const char *key, struct error
 
 static bool load_id(const json_t *metadata, const char *key, int32_t *id, struct error *error) {
     const json_t *value = json_object_get(metadata, key);
-    json_int_t number = json_integer_value(value);
-    if (!value || number == -1 || number == UINT32_MAX) {
-        return true;
-    }
-    *id = id_of_json(value);
-    return (size_t)*id < json_array_size(json_object_get(metadata, KEY("tokens"))) ||
-           error_set(error, "%s is not the id of a token", key);
+    *id = value ? id_of_json(value) : *id;
+    return !value || json_is_integer(value) || error_set(error, "%s is not the id of a token", key);
+}
+
+/* The id, if the token there is spelled so. */
+static int32_t id_if_spelled(const json_t *metadata, int32_t id, const char *spelling) {
+    const json_t *token = json_array_get(json_object_get(metadata, KEY("tokens")), (size_t)id);
+    return span_equals(span_of_json(token), span_of_string(spelling)) ? id : NO_TOKEN;
 }
 
 static bool load_token(struct tokenizer *tokenizer, int32_t id, struct span spelling,
@@ -98,6 +99,7 @@ static bool needs_merges(const struct vocabulary *vocabulary) {
 static bool load_listed_merges(struct bpe *bpe, const json_t *metadata, struct error *error) {
     /* The gguf package leaves out a list that is empty. */
     const json_t *lines = json_object_get(metadata, KEY("merges"));
+    bpe->merges.skips_unknown = true; /* llama.cpp wants a merge, so small files make one up */
     bool ok = json_is_array(lines) || !needs_merges(&bpe->vocabulary) ||
               error_set(error, KEY("merges") " is missing or is not a list");
     for (size_t i = 0; ok && i < json_array_size(lines); i++) {
@@ -157,11 +159,27 @@ static bool load_sentencepiece(struct tokenizer *tokenizer, const json_t *metada
     tokenizer->bpe.vocabulary.alphabet = ALPHABET_CHARACTERS;
     tokenizer->bpe.vocabulary.byte_fallback = true;
     tokenizer->bpe.fuse_unknown = true;
+    /* SentencePiece's own ids, which a file need not repeat. */
+    tokenizer->bos = id_if_spelled(metadata, 1, "<s>");
+    tokenizer->eos = id_if_spelled(metadata, 2, "</s>");
     return (!flag_field(metadata, KEY("add_space_prefix"), true) ||
             normalizer_add(normalizer, NORMALIZE_PREPEND, "", SPACE_MARK, error)) &&
            normalizer_add(normalizer, NORMALIZE_REPLACE, " ", SPACE_MARK, error) &&
            load_tokens(tokenizer, metadata, error) &&
            load_scored_merges(&tokenizer->bpe, metadata, error);
+}
+
+static void name_tokens(struct tokenizer *tokenizer, const json_t *metadata) {
+    static const char *const keys[][2] = {
+        {"unk_token", KEY("unknown_token_id")},
+        {"sep_token", KEY("seperator_token_id")}, /* as the format spells it */
+        {"pad_token", KEY("padding_token_id")},
+        {"mask_token", KEY("mask_token_id")},
+    };
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        pipeline_name_token(tokenizer, keys[i][0],
+                            id_of_json(json_object_get(metadata, keys[i][1])));
+    }
 }
 
 bool pipeline_load_gguf(struct tokenizer *tokenizer, const json_t *metadata, struct error *error) {
@@ -176,6 +194,7 @@ bool pipeline_load_gguf(struct tokenizer *tokenizer, const json_t *metadata, str
     } else {
         ok = error_set(error, "the GGUF has no tokenizer: " KEY("model") " is missing");
     }
+    name_tokens(tokenizer, metadata);
     pipeline_frame(tokenizer, flag_field(metadata, KEY("add_bos_token"), adds_bos),
                    flag_field(metadata, KEY("add_eos_token"), false));
     return ok;

@@ -82,12 +82,31 @@ static json_t *list_added(const struct files *files) {
     return list;
 }
 
+static const json_t *find_name(const struct files *files, const char *key) {
+    const json_t *name = json_object_get(files->config, key);
+    return name ? name : json_object_get(files->special_map, key);
+}
+
+static void name_tokens(struct tokenizer *tokenizer, const struct files *files) {
+    static const char *const keys[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                       "pad_token", "cls_token", "mask_token"};
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        struct span text = content_of(find_name(files, keys[i]));
+        if (text.length) {
+            json_object_set_new(tokenizer->named_tokens, keys[i],
+                                json_stringn(text.data, text.length));
+        }
+    }
+}
+
 static int32_t find_named(const struct vocabulary *vocabulary, const struct files *files,
                           const json_t *added, const char *key, const char *id_key) {
-    const json_t *name = json_object_get(files->config, key);
-    struct span text = content_of(name ? name : json_object_get(files->special_map, key));
+    struct span text = content_of(find_name(files, key));
     if (!text.length) {
-        const json_t *id = name ? NULL : json_object_get(files->model_config, id_key);
+        /* A null in tokenizer_config.json says that there is none. */
+        const json_t *id = json_object_get(files->config, key)
+                               ? NULL
+                               : json_object_get(files->model_config, id_key);
         return id_of_json(json_is_array(id) ? json_array_get(id, 0) : id);
     }
     for (size_t i = 0; i < json_array_size(added); i++) {
@@ -128,6 +147,7 @@ static bool load_added(struct tokenizer *tokenizer, const struct files *files,
     json_t *added = list_added(files);
     tokenizer->bos = find_named(vocabulary, files, added, "bos_token", "bos_token_id");
     tokenizer->eos = find_named(vocabulary, files, added, "eos_token", "eos_token_id");
+    name_tokens(tokenizer, files);
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(added); i++) {
         ok = load_added_token(tokenizer, json_array_get(added, i), error);

@@ -54,7 +54,8 @@ bool merges_add(struct merges *merges, const struct vocabulary *vocabulary, stru
     }
     merge.result = vocabulary_find(vocabulary, key);
     if (merge.result == NO_TOKEN || !find_halves(vocabulary, key, cut, &merge)) {
-        return error_set(error, "merge %zu names a token that is not in the vocabulary",
+        return merges->skips_unknown ||
+               error_set(error, "merge %zu names a token that is not in the vocabulary",
                          merges->n_added);
     }
     return append(merges, vocabulary, merge, bytes + cut, error);

@@ -14,6 +14,7 @@ struct merge {
 struct merges {
     struct merge *list; /* [count], until indexed */
     size_t count, capacity, n_added;
+    bool skips_unknown;  /* a merge of or into no token is left out, and is no error */
     struct merge *slots; /* [n_slots] */
     size_t n_slots;
     /* [n_slots]: a one-hash Bloom filter. Most pairs do not merge, and it fits a cache. */

@@ -70,9 +70,6 @@ static bool make_special(struct tokenizer *tokenizer, int32_t id, struct error *
     if (id == NO_TOKEN) {
         return true;
     }
-    if (!vocabulary_has(vocabulary, id)) {
-        return error_set(error, "the BOS or EOS token %d is not in the vocabulary", id);
-    }
     /* One character stays ordinary, since users' text could be written in no other way. */
     struct span piece = vocabulary_piece(vocabulary, id);
     if (vocabulary->entries[id].is_special || piece.length <= utf8_width(piece.data[0]) ||
@@ -88,8 +85,20 @@ static bool make_special(struct tokenizer *tokenizer, int32_t id, struct error *
 }
 
 bool pipeline_add_bos_and_eos(struct tokenizer *tokenizer, struct error *error) {
+    /* Files say "none" with an id outside the vocabulary, or keep one from a larger model. */
+    const struct vocabulary *vocabulary = &tokenizer->bpe.vocabulary;
+    tokenizer->bos = vocabulary_has(vocabulary, tokenizer->bos) ? tokenizer->bos : NO_TOKEN;
+    tokenizer->eos = vocabulary_has(vocabulary, tokenizer->eos) ? tokenizer->eos : NO_TOKEN;
     return make_special(tokenizer, tokenizer->bos, error) &&
            make_special(tokenizer, tokenizer->eos, error);
+}
+
+void pipeline_name_token(struct tokenizer *tokenizer, const char *name, int32_t id) {
+    const struct vocabulary *vocabulary = &tokenizer->bpe.vocabulary;
+    if (vocabulary_has(vocabulary, id) && !json_object_get(tokenizer->named_tokens, name)) {
+        struct span piece = vocabulary_piece(vocabulary, id);
+        json_object_set_new(tokenizer->named_tokens, name, json_stringn(piece.data, piece.length));
+    }
 }
 
 void pipeline_frame(struct tokenizer *tokenizer, bool adds_bos, bool adds_eos) {

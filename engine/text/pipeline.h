@@ -18,6 +18,7 @@ struct tokenizer {
     struct bpe bpe;
     struct token_list prefix, suffix; /* what add_special puts around a text */
     int32_t bos, eos;
+    json_t *named_tokens;
     size_t max_bytes_per_token;
 };
 
@@ -38,6 +39,9 @@ bool pipeline_add_token(struct tokenizer *tokenizer, struct span text, struct ad
 
 /* Makes special tokens of a BOS and an EOS that the file left ordinary. */
 bool pipeline_add_bos_and_eos(struct tokenizer *tokenizer, struct error *error);
+
+/* Lets templates spell a token, if there is one, unless the name is taken. */
+void pipeline_name_token(struct tokenizer *tokenizer, const char *name, int32_t id);
 
 /* Sets what add_special adds, where the model has such tokens. */
 void pipeline_frame(struct tokenizer *tokenizer, bool adds_bos, bool adds_eos);

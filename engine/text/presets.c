@@ -55,8 +55,22 @@ static const struct preset {
         .patterns = {GPT2_PATTERN},
     },
     {
-        .names = {"smollm", "starcoder", "refact", "minerva-7b"},
+        .names = {"smollm", "starcoder", "refact", "minerva-7b", "codeshell"},
         .patterns = {"\\p{N}", GPT2_PATTERN},
+    },
+    {
+        .names = {"olmo", "mpt"},
+        .patterns = {GPT2_PATTERN},
+        .nfc = true,
+    },
+    {
+        .names = {"falcon"},
+        .patterns = {"[\\p{P}$+<=>^~|`]+", GPT2_PATTERN, "[0-9][0-9][0-9]"},
+    },
+    {
+        /* No model's own: llama.cpp's name for what it did before files named a pre-tokenizer. */
+        .names = {"default"},
+        .patterns = {"[\\p{P}$+<=>^~|]+", GPT2_PATTERN, "\\p{N}+", "[0-9][0-9][0-9]"},
     },
     {
         .names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "midm-2.0"},
@@ -74,7 +88,7 @@ static const struct preset {
         .nfc = true,
     },
     {
-        .names = {"megrez"},
+        .names = {"megrez", "stablelm2"},
         .patterns = {GPT4_PATTERN("\\p{N}")},
     },
     {

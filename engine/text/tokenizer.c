@@ -40,6 +40,7 @@ static void make_printable(struct error *error) {
 struct tokenizer *tokenizer_open(const struct checkpoint *checkpoint, struct error *error) {
     struct tokenizer *tokenizer = alloc_zeroed(1, sizeof *tokenizer);
     tokenizer->bos = tokenizer->eos = tokenizer->bpe.unknown = NO_TOKEN;
+    tokenizer->named_tokens = json_object();
     if (checkpoint_is_gguf(checkpoint)
             ? !pipeline_load_gguf(tokenizer, checkpoint_metadata(checkpoint), error)
             : !pipeline_load_json(tokenizer, checkpoint, error)) {
@@ -47,6 +48,8 @@ struct tokenizer *tokenizer_open(const struct checkpoint *checkpoint, struct err
         tokenizer_close(tokenizer);
         return NULL;
     }
+    pipeline_name_token(tokenizer, "bos_token", tokenizer->bos);
+    pipeline_name_token(tokenizer, "eos_token", tokenizer->eos);
     bpe_prepare(&tokenizer->bpe);
     tokenizer->max_bytes_per_token = max_bytes_per_token(tokenizer);
     return tokenizer;
@@ -63,6 +66,7 @@ void tokenizer_close(struct tokenizer *tokenizer) {
     bpe_free(&tokenizer->bpe);
     token_list_free(&tokenizer->prefix);
     token_list_free(&tokenizer->suffix);
+    json_decref(tokenizer->named_tokens);
     free(tokenizer);
 }
 
@@ -197,8 +201,10 @@ const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t token, si
 
 void tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *tokens, size_t n_tokens,
                       struct buffer *text) {
-    bool has_prefix = normalizer_prepends_space(&tokenizer->normalizer) ||
-                      pretokenizer_prepends_space(&tokenizer->pretokenizer);
+    /* The ByteLevel decoder keeps such a space. */
+    bool has_prefix = tokenizer->bpe.vocabulary.alphabet == ALPHABET_CHARACTERS &&
+                      (normalizer_prepends_space(&tokenizer->normalizer) ||
+                       pretokenizer_prepends_space(&tokenizer->pretokenizer));
     buffer_append_string(text, "");
     for (size_t i = 0; i < n_tokens; i++) {
         size_t length;
@@ -219,6 +225,10 @@ bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t token) {
 
 int32_t tokenizer_find_added(const struct tokenizer *tokenizer, const char *text) {
     return added_tokens_find(&tokenizer->added_by_name, span_of_string(text));
+}
+
+const json_t *tokenizer_named_tokens(const struct tokenizer *tokenizer) {
+    return tokenizer->named_tokens;
 }
 
 int32_t tokenizer_bos(const struct tokenizer *tokenizer) {

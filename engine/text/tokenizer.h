@@ -44,8 +44,8 @@ size_t tokenizer_min_tokens(const struct tokenizer *tokenizer, size_t length);
  * as where a model's vocabulary is padded. */
 const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t token, size_t *length);
 
-/* Appends the bytes of a whole text, special tokens included, without any space that encoding puts
- * in front. They may be invalid UTF-8. */
+/* Appends the bytes of a whole text, special tokens included, without the space that SentencePiece
+ * puts in front. They may be invalid UTF-8. */
 void tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *tokens, size_t n_tokens,
                       struct buffer *text);
 
@@ -54,6 +54,9 @@ bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t token);
 
 /* The added or special token spelled exactly so, or NO_TOKEN. */
 int32_t tokenizer_find_added(const struct tokenizer *tokenizer, const char *text);
+
+/* What a chat template may call bos_token, pad_token and so on: an object of strings. */
+const json_t *tokenizer_named_tokens(const struct tokenizer *tokenizer);
 
 /* NO_TOKEN where the model has none. */
 int32_t tokenizer_bos(const struct tokenizer *tokenizer);

@@ -19,7 +19,7 @@ static const char continue_tag[] = "CONTINUE_FINAL_MESSAGE_TAG ";
 
 struct chat_template {
     struct jinja_template *jinja;
-    json_t *tokens;  /* bos_token and eos_token, by name */
+    json_t *tokens;  /* bos_token and the like, by name */
     json_t *trusted; /* those, and the roles of which a template may build special tokens */
     struct message_style style;
 };
@@ -121,16 +121,8 @@ static void learn_style(struct chat_template *template, const char *source) {
                                     shows(template, CALL_WITH("{\"a\": \"" MARKER "\"}"), MARKER);
 }
 
-static void trust_token(struct chat_template *template, const char *name, const char *spelling) {
-    json_t *token = json_string(spelling);
-    if (token) {
-        json_object_set_new(template->tokens, name, token);
-        json_array_append(template->trusted, token);
-    }
-}
-
-struct chat_template *chat_template_parse(const char *source, const char *bos_token,
-                                          const char *eos_token, struct error *error) {
+struct chat_template *chat_template_open(const char *source, const json_t *tokens,
+                                         struct error *error) {
     static const char *const roles[] = {"user",      "assistant", "system", "tool",
                                         "developer", "function",  "ipython"};
     struct jinja_template *jinja = jinja_parse(source, strlen(source), error);
@@ -141,33 +133,16 @@ struct chat_template *chat_template_parse(const char *source, const char *bos_to
     struct chat_template *template = alloc_zeroed(1, sizeof *template);
     *template =
         (struct chat_template){.jinja = jinja, .tokens = json_object(), .trusted = json_array()};
-    trust_token(template, "bos_token", bos_token);
-    trust_token(template, "eos_token", eos_token);
+    const char *name;
+    json_t *token;
+    json_object_foreach ((json_t *)tokens, name, token) {
+        json_object_set(template->tokens, name, token);
+        json_array_append(template->trusted, token);
+    }
     for (size_t i = 0; i < sizeof roles / sizeof *roles; i++) {
         json_array_append_new(template->trusted, json_string(roles[i]));
     }
     learn_style(template, source);
-    return template;
-}
-
-/* Its data is NULL for NO_TOKEN. */
-static struct buffer spell_token(const struct tokenizer *tokenizer, int32_t token) {
-    struct buffer spelling = {0};
-    if (token != NO_TOKEN) {
-        size_t length;
-        const char *piece = tokenizer_piece(tokenizer, token, &length);
-        buffer_append(&spelling, piece, length);
-    }
-    return spelling;
-}
-
-struct chat_template *chat_template_open(const char *source, const struct tokenizer *tokenizer,
-                                         struct error *error) {
-    struct buffer bos = spell_token(tokenizer, tokenizer_bos(tokenizer));
-    struct buffer eos = spell_token(tokenizer, tokenizer_eos(tokenizer));
-    struct chat_template *template = chat_template_parse(source, bos.data, eos.data, error);
-    buffer_free(&bos);
-    buffer_free(&eos);
     return template;
 }
 

@@ -8,13 +8,9 @@
 
 struct chat_template;
 
-/* The tokenizer gives the template its bos_token and eos_token. */
-struct chat_template *chat_template_open(const char *source, const struct tokenizer *tokenizer,
+/* `tokens` spells bos_token and the like, as tokenizer_named_tokens() does, or is NULL. */
+struct chat_template *chat_template_open(const char *source, const json_t *tokens,
                                          struct error *error);
-
-/* The same with the two tokens spelled out; either may be NULL. */
-struct chat_template *chat_template_parse(const char *source, const char *bos_token,
-                                          const char *eos_token, struct error *error);
 void chat_template_close(struct chat_template *template);
 
 struct chat_input {

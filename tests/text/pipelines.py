@@ -22,6 +22,7 @@ BOS, EOS = "<s>", "</s>"
 SPECIAL = ["<unk>", BOS, EOS, "<|im_start|>", "<|im_end|>"]
 ORDINARY = ["<think>", "</think>", "<tool_call>"]
 
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LLAMA3 = CONTRACTION + (
     r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -135,6 +136,9 @@ PIPELINES = {
     "tekken": lambda: byte_level(isolate(TEKKEN), ignore_merges=True, adds_bos=True),
     "gpt4o": lambda: byte_level(isolate(GPT4O), ignore_merges=True),
     "deepseek": lambda: byte_level(isolate(*DEEPSEEK_CODER)),
+    "olmo": lambda: byte_level(pre.ByteLevel(add_prefix_space=False), normalizers.NFC()),
+    "falcon": lambda: byte_level(isolate(r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}")),
+    "default": lambda: byte_level(isolate(r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}")),
     "qwen": lambda: byte_level(isolate(LLAMA3.replace("{1,3}", "")), normalizers.NFC()),
     "llama2": lambda: sentencepiece(
         normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
@@ -152,6 +156,9 @@ GGUF_KEYS = {
     "tekken": {"model": "gpt2", "pre": "tekken"},
     "gpt4o": {"model": "gpt2", "pre": "gpt-4o"},
     "deepseek": {"model": "gpt2", "pre": "deepseek-coder"},
+    "olmo": {"model": "gpt2", "pre": "olmo"},
+    "falcon": {"model": "gpt2", "pre": "falcon"},
+    "default": {"model": "gpt2", "pre": "default"},
     "qwen": {"model": "gpt2", "pre": "qwen2"},
     "llama2": {"model": "llama", "pre": "default"},
     "never": {"model": "llama", "add_space_prefix": False},

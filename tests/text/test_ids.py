@@ -199,6 +199,37 @@ def test_gguf_whose_scores_were_lost(tmp_path):
     tool.assert_same_ids(pipelines.write_gguf(tmp_path / "model.gguf", keys), oracle, TEXTS[:100])
 
 
+def test_gguf_with_a_made_up_merge_and_another_models_eos(tmp_path):
+    oracle = PIPELINES["gpt2"]()
+    keys = pipelines.gguf_keys(oracle, model="gpt2", pre="gpt-2", eos_token_id=151643)
+    keys["merges"].insert(0, "a absent")
+    path = pipelines.write_gguf(tmp_path / "model.gguf", keys)
+    tool.assert_same_ids(path, oracle, TEXTS[:100])
+    assert tool.describe(path)["eos"] == -1
+
+
+def test_gguf_that_leaves_out_the_ids_of_sentencepiece(tmp_path):
+    oracle = PIPELINES["llama2"]()
+    keys = pipelines.gguf_keys(oracle, model="llama", bos_token_id=None, eos_token_id=None)
+    path = pipelines.write_gguf(tmp_path / "model.gguf", keys)
+    tool.assert_same_ids(path, oracle, ["Hi"], add_special=True)
+    assert tool.describe(path)["eos"] == 2
+
+
+def test_byte_level_decoding_keeps_a_prefix_space(tmp_path):
+    oracle = VARIANTS["prefix_space"]()
+    ids = oracle.encode("Hi").ids
+    (reply,) = tool.replies(write_folder(tmp_path, oracle), [{"ids": ids}])
+    assert reply["text"] == oracle.decode(ids) == " Hi"
+
+
+def test_nul_in_the_vocabulary(tmp_path):
+    document = json.loads(PIPELINES["never"]().to_str())
+    document["model"]["vocab"]["\0"] = document["model"]["vocab"].pop("<0x00>")
+    oracle = Tokenizer.from_str(json.dumps(document))
+    tool.assert_same_ids(write_folder(tmp_path, document), oracle, ["a\0b"])
+
+
 def test_nfc_of_random_marks(tmp_path):
     rng = random.Random(1)
     characters = [chr(code) for code in range(0x20000)]

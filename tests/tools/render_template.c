@@ -50,8 +50,10 @@ static json_t *render_bare(const json_t *job, struct error *error) {
 }
 
 static json_t *render_chat(const json_t *job, struct error *error) {
-    struct chat_template *template = chat_template_parse(
-        json_string_value(json_object_get(job, "template")), "<s>", "</s>", error);
+    json_t *tokens = json_pack("{s:s, s:s}", "bos_token", "<s>", "eos_token", "</s>");
+    struct chat_template *template =
+        chat_template_open(json_string_value(json_object_get(job, "template")), tokens, error);
+    json_decref(tokens);
     struct chat_input input = {
         .messages = json_object_get(job, "messages"),
         .tools = json_object_get(job, "tools"),

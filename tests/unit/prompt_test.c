@@ -39,10 +39,12 @@ static void *render_many(void *argument) {
 
 START_TEST(threads_share_a_template) {
     struct error error;
+    json_t *tokens = json_pack("{s:s, s:s}", "bos_token", "<s>", "eos_token", "</s>");
     struct chat_template *template =
-        chat_template_parse("{{ bos_token }}{% for m in messages %}"
-                            "{{ '<' '|' + m.role + '|>' + m.content + eos_token }}{% endfor %}",
-                            "<s>", "</s>", &error);
+        chat_template_open("{{ bos_token }}{% for m in messages %}"
+                           "{{ '<' '|' + m.role + '|>' + m.content + eos_token }}{% endfor %}",
+                           tokens, &error);
+    json_decref(tokens);
     ck_assert_ptr_nonnull(template);
     struct worker workers[N_THREADS];
     for (int i = 0; i < N_THREADS; i++) {
@@ -59,8 +61,7 @@ END_TEST
 
 START_TEST(a_token_that_the_model_lacks_is_undefined) {
     struct error error;
-    struct chat_template *template =
-        chat_template_parse("{{ bos_token is defined }}", NULL, NULL, &error);
+    struct chat_template *template = chat_template_open("{{ bos_token is defined }}", NULL, &error);
     json_t *messages = json_pack("[{s:s, s:s}]", "role", "user", "content", "");
     struct chat_prompt prompt = {0};
     ck_assert(chat_template_render(template, &(struct chat_input){.messages = messages}, &prompt,
@@ -74,7 +75,7 @@ END_TEST
 
 START_TEST(source_must_be_utf8) {
     struct error error;
-    ck_assert_ptr_null(chat_template_parse("one\r\ncaf\xE9", NULL, NULL, &error));
+    ck_assert_ptr_null(chat_template_open("one\r\ncaf\xE9", NULL, &error));
     ck_assert_str_eq(error.message, "chat template: line 2: the template is not valid UTF-8");
 }
 END_TEST
