@@ -171,31 +171,48 @@ static int add_weight(struct builder *builder, struct weight_shape shape,
     return plan->n_weights++;
 }
 
-int builder_matrix(struct builder *builder, struct tensor_name name, int rows, int columns,
-                   enum sensitivity sensitivity) {
-    const struct tensor *tensor = require(builder, name, rows, columns);
+static enum format choose_format(enum quantize quantize, enum sensitivity sensitivity,
+                                 enum format stored, struct extent columns) {
+    /* Zeros inside a row shift its blocks, so it is rounded again, as finely as we can. */
+    if (format_is_quantized(stored) && extent_has_padding(columns)) {
+        return quantize_choose(QUANTIZE_Q8_0, sensitivity, FORMAT_F32, extent_padded(columns));
+    }
+    return quantize_choose(quantize, sensitivity, stored, extent_padded(columns));
+}
+
+int builder_matrix(struct builder *builder, struct tensor_name name, struct extent rows,
+                   struct extent columns, enum sensitivity sensitivity) {
+    const struct tensor *tensor =
+        require(builder, name, extent_stored(rows), extent_stored(columns));
     if (!tensor) {
         return NO_WEIGHT;
-    }
-    if (columns % COLUMN_MULTIPLE != 0) {
-        builder_fail(builder, "tensor %s has %d columns, but only multiples of %d are supported",
-                     tensor->name, columns, COLUMN_MULTIPLE);
     }
     if (builder->quantize != QUANTIZE_NONE && format_is_quantized(tensor->format)) {
         builder_fail(builder,
                      "the file is already quantised (%s is %s); --quantize needs F32, F16 or BF16",
                      tensor->name, tensor->type_name);
     }
-    enum format format = quantize_choose(builder->quantize, sensitivity, tensor->format, columns);
-    return add_weight(builder, (struct weight_shape){WEIGHT_MATRIX, format, rows, columns},
-                      (struct weight_source){.tensor = tensor});
+    struct weight_shape shape = {
+        WEIGHT_MATRIX, choose_format(builder->quantize, sensitivity, tensor->format, columns),
+        extent_padded(rows), extent_padded(columns)};
+    return add_weight(builder, shape,
+                      (struct weight_source){.tensor = tensor, .rows = rows, .columns = columns});
 }
 
-int builder_vector(struct builder *builder, struct tensor_name name, int length) {
-    const struct tensor *tensor = require(builder, name, 1, length);
-    return tensor ? add_weight(builder, (struct weight_shape){WEIGHT_VECTOR, FORMAT_F32, 1, length},
-                               (struct weight_source){.tensor = tensor})
-                  : NO_WEIGHT;
+int builder_vector(struct builder *builder, struct tensor_name name, struct extent length,
+                   float scale) {
+    if (!require(builder, name, 1, extent_stored(length))) {
+        return NO_WEIGHT;
+    }
+    float *values = alloc_zeroed((size_t)extent_padded(length), sizeof *values);
+    builder_read(builder, name, extent_stored(length), values);
+    for (int i = 0; i < extent_stored(length); i++) {
+        values[i] *= scale;
+    }
+    extent_spread(length, 1, sizeof *values, values);
+    int weight = builder_constant(builder, values, extent_padded(length));
+    free(values);
+    return weight;
 }
 
 int builder_constant(struct builder *builder, const float *values, int length) {

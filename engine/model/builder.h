@@ -7,13 +7,15 @@
 #define SLUICE_ENGINE_MODEL_BUILDER_H
 
 #include "engine/loader/checkpoint.h"
+#include "engine/model/extent.h"
 #include "engine/model/quantize.h"
 #include "kernels/ops.h"
 
 /* Where a weight's values come from: a tensor, or floats worked out at load. */
 struct weight_source {
     const struct tensor *tensor;
-    float *values; /* [columns] */
+    struct extent rows, columns; /* of the tensor */
+    float *values;               /* [columns] */
 };
 
 struct blueprint {
@@ -69,9 +71,10 @@ bool builder_are_copies(struct builder *builder, struct tensor_name a, struct te
 void builder_read(struct builder *builder, struct tensor_name name, int length, float *values);
 
 /* Each of these adds to the plan and returns an index in it. */
-int builder_matrix(struct builder *builder, struct tensor_name name, int rows, int columns,
-                   enum sensitivity sensitivity);
-int builder_vector(struct builder *builder, struct tensor_name name, int length);
+int builder_matrix(struct builder *builder, struct tensor_name name, struct extent rows,
+                   struct extent columns, enum sensitivity sensitivity);
+int builder_vector(struct builder *builder, struct tensor_name name, struct extent length,
+                   float scale);
 int builder_constant(struct builder *builder, const float *values, int length);
 int builder_buffer(struct builder *builder, enum buffer_rows rows, int width);
 

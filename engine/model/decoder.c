@@ -24,6 +24,17 @@ static int count(struct builder *builder, const char *folder, const char *gguf, 
     return setting_count(builder, (struct setting){folder, gguf}, fallback, max);
 }
 
+static struct extent pad_width(int width) {
+    return extent_of_runs(1, width, COLUMN_MULTIPLE);
+}
+
+/* Where the halves of a head turn together, each is padded by itself so that they stay aligned. */
+static struct extent pad_heads(const struct decoder *decoder, int n_heads) {
+    int n_parts = decoder->pairing == ROPE_HALVES ? 2 : 1;
+    return extent_of_runs(n_heads * n_parts, decoder->head_size / n_parts,
+                          HEAD_SIZE_MULTIPLE / n_parts);
+}
+
 struct decoder decoder_read(struct builder *builder) {
     struct decoder decoder = {.builder = builder};
     builder->blueprint->trained_context =
@@ -50,9 +61,10 @@ static void settle_heads(struct decoder *decoder) {
         decoder->head_size = decoder->width / decoder->n_heads;
     }
     int size = decoder->head_size;
-    if (size == 0 || size > MAX_HEAD_SIZE || size % HEAD_SIZE_MULTIPLE != 0) {
-        builder_fail(builder, "head size %d is not supported (supported: multiples of %d up to %d)",
-                     size, HEAD_SIZE_MULTIPLE, MAX_HEAD_SIZE);
+    if (size == 0 || size > MAX_HEAD_SIZE || size % 2 != 0) {
+        builder_fail(builder, "head size %d is not supported (supported: even sizes up to %d)",
+                     size, MAX_HEAD_SIZE);
+        decoder->head_size = HEAD_SIZE_MULTIPLE;
     }
     if (decoder->n_heads % decoder->n_kv_heads != 0) {
         builder_fail(builder, "%d attention heads cannot share %d key-value heads evenly",
@@ -75,37 +87,44 @@ static void load_embeddings(struct decoder *decoder) {
     const struct tensor *table = builder_find(builder, name);
     int rows = table && table->rows > 0 && table->rows <= MAX_VOCABULARY ? (int)table->rows : 1;
     decoder->vocabulary_size = count(builder, "vocab_size", NULL, rows, MAX_VOCABULARY);
-    decoder->embeddings = builder_matrix(builder, name, decoder->vocabulary_size, decoder->width,
+    decoder->embeddings = builder_matrix(builder, name, extent_exact(decoder->vocabulary_size),
+                                         pad_width(decoder->width),
                                          decoder->tied ? SENSITIVITY_HIGH : SENSITIVITY_NORMAL);
 }
 
 void decoder_embed(struct decoder *decoder) {
     struct builder *builder = decoder->builder;
     settle_heads(decoder);
-    decoder->frequencies = rope_frequencies(builder, decoder->head_size);
+    int padded_size = extent_padded(pad_heads(decoder, 1));
+    decoder->frequencies = rope_frequencies(builder, decoder->head_size, padded_size);
     load_embeddings(decoder);
 
-    int query_width = decoder->n_heads * decoder->head_size;
-    int kv_width = decoder->n_kv_heads * decoder->head_size;
-    decoder->residual = builder_buffer(builder, ROWS_TOKENS, decoder->width);
+    int query_width = decoder->n_heads * padded_size;
+    int kv_width = decoder->n_kv_heads * padded_size;
+    decoder->residual =
+        builder_buffer(builder, ROWS_TOKENS, extent_padded(pad_width(decoder->width)));
     decoder->qkv = builder_buffer(builder, ROWS_TOKENS, query_width + 2 * kv_width);
     decoder->queries = builder_buffer(builder, ROWS_TOKENS, query_width);
     decoder->attended = builder_buffer(builder, ROWS_TOKENS, query_width);
-    decoder->hidden = builder_buffer(builder, ROWS_TOKENS, decoder->ffn_width);
+    decoder->hidden =
+        builder_buffer(builder, ROWS_TOKENS, extent_padded(pad_width(decoder->ffn_width)));
     builder_op(builder,
                (struct op){OP_EMBED, .output = decoder->residual, .embed = {decoder->embeddings}});
 }
 
+/* Padding lowers the mean of the squares; the weight and epsilon make up for it. */
 static struct rms_norm norm(struct decoder *decoder, const char *folder, const char *gguf,
-                            int layer, int width) {
+                            int layer, struct extent width) {
     struct tensor_name name = {folder, gguf, layer};
-    return (struct rms_norm){builder_vector(decoder->builder, name, width), decoder->norm_epsilon};
+    float share = (float)width.stored / (float)width.padded;
+    return (struct rms_norm){builder_vector(decoder->builder, name, width, sqrtf(share)),
+                             decoder->norm_epsilon * share};
 }
 
 /* A matrix and its bias, named without ".weight" and ".bias". */
 struct linear {
     const char *folder, *gguf;
-    int rows, columns;
+    struct extent rows, columns;
     bool has_bias;
     enum sensitivity sensitivity;
 };
@@ -118,8 +137,8 @@ static struct matmul_part linear(struct builder *builder, int layer, struct line
     int matrix = builder_matrix(builder, name, shape.rows, shape.columns, shape.sensitivity);
     snprintf(folder, sizeof folder, "%s.bias", shape.folder);
     snprintf(gguf, sizeof gguf, "%s.bias", shape.gguf);
-    return (struct matmul_part){matrix, shape.has_bias ? builder_vector(builder, name, shape.rows)
-                                                       : NO_WEIGHT};
+    return (struct matmul_part){
+        matrix, shape.has_bias ? builder_vector(builder, name, shape.rows, 1) : NO_WEIGHT};
 }
 
 static void add_to_residual(struct decoder *decoder, int input, struct matmul_part part) {
@@ -135,8 +154,9 @@ static bool gguf_has(const struct builder *builder, const char *name, int layer)
 
 void decoder_attention(struct decoder *decoder, int layer) {
     struct builder *builder = decoder->builder;
-    int width = decoder->width, head_size = decoder->head_size;
-    int query_width = decoder->n_heads * head_size, kv_width = decoder->n_kv_heads * head_size;
+    struct extent width = pad_width(decoder->width), head = pad_heads(decoder, 1);
+    struct extent query_width = pad_heads(decoder, decoder->n_heads);
+    struct extent kv_width = pad_heads(decoder, decoder->n_kv_heads);
     bool bias = decoder->qkv_bias || gguf_has(builder, "attn_q.bias", layer);
 
     struct linear parts[] = {
@@ -152,24 +172,25 @@ void decoder_attention(struct decoder *decoder, int layer) {
     }
     builder_op(builder, (struct op){OP_MATMUL, decoder->residual, decoder->qkv, .matmul = project});
 
-    struct op_rope_store turn = {.cache = builder_cache(builder, decoder->n_kv_heads, head_size),
-                                 .n_heads = decoder->n_heads,
-                                 .query_norm = {NO_WEIGHT, 0},
-                                 .key_norm = {NO_WEIGHT, 0},
-                                 .frequencies = decoder->frequencies,
-                                 .pairing = decoder->pairing};
+    struct op_rope_store turn = {
+        .cache = builder_cache(builder, decoder->n_kv_heads, extent_padded(head)),
+        .n_heads = decoder->n_heads,
+        .query_norm = {NO_WEIGHT, 0},
+        .key_norm = {NO_WEIGHT, 0},
+        .frequencies = decoder->frequencies,
+        .pairing = decoder->pairing};
     if (decoder->head_norms) {
         turn.query_norm =
-            norm(decoder, "self_attn.q_norm.weight", "attn_q_norm.weight", layer, head_size);
-        turn.key_norm =
-            norm(decoder, "self_attn.k_norm.weight", "attn_k_norm.weight", layer, head_size);
+            norm(decoder, "self_attn.q_norm.weight", "attn_q_norm.weight", layer, head);
+        turn.key_norm = norm(decoder, "self_attn.k_norm.weight", "attn_k_norm.weight", layer, head);
     }
     builder_op(builder,
                (struct op){OP_ROPE_STORE, decoder->qkv, decoder->queries, .rope_store = turn});
     /* Old checkpoints saved the frequencies that the settings already give. */
     builder_ignore(builder, (struct tensor_name){"self_attn.rotary_emb.inv_freq", NULL, layer});
 
-    struct op_attention attend = {turn.cache, decoder->n_heads, 1 / sqrtf((float)head_size)};
+    struct op_attention attend = {turn.cache, decoder->n_heads,
+                                  1 / sqrtf((float)decoder->head_size)};
     builder_op(builder,
                (struct op){OP_ATTENTION, decoder->queries, decoder->attended, .attention = attend});
 
@@ -181,7 +202,7 @@ void decoder_attention(struct decoder *decoder, int layer) {
 
 void decoder_feed_forward(struct decoder *decoder, int layer) {
     struct builder *builder = decoder->builder;
-    int width = decoder->width, ffn_width = decoder->ffn_width;
+    struct extent width = pad_width(decoder->width), ffn_width = pad_width(decoder->ffn_width);
     struct linear gate = {"mlp.gate_proj", "ffn_gate", .rows = ffn_width, .columns = width};
     struct linear up = {"mlp.up_proj", "ffn_up", .rows = ffn_width, .columns = width};
     struct linear down = {"mlp.down_proj", "ffn_down", width, ffn_width,
@@ -198,18 +219,19 @@ void decoder_feed_forward(struct decoder *decoder, int layer) {
 
 void decoder_logits(struct decoder *decoder) {
     struct builder *builder = decoder->builder;
-    int last = builder_buffer(builder, ROWS_OUTPUTS, decoder->width);
+    int last = builder_buffer(builder, ROWS_OUTPUTS, extent_padded(pad_width(decoder->width)));
     builder_op(builder, (struct op){OP_GATHER, .input = decoder->residual, .output = last});
 
-    struct op_matmul head = {
-        .norm = norm(decoder, "model.norm.weight", "output_norm.weight", NO_LAYER, decoder->width),
-        .n_parts = 1,
-        .parts = {{decoder->embeddings, NO_WEIGHT}}};
+    struct op_matmul head = {.norm = norm(decoder, "model.norm.weight", "output_norm.weight",
+                                          NO_LAYER, pad_width(decoder->width)),
+                             .n_parts = 1,
+                             .parts = {{decoder->embeddings, NO_WEIGHT}}};
     if (decoder->tied) {
         builder_ignore(builder, OUTPUT);
     } else {
-        head.parts[0].matrix = builder_matrix(builder, OUTPUT, decoder->vocabulary_size,
-                                              decoder->width, SENSITIVITY_HIGH);
+        head.parts[0].matrix =
+            builder_matrix(builder, OUTPUT, extent_exact(decoder->vocabulary_size),
+                           pad_width(decoder->width), SENSITIVITY_HIGH);
     }
     int logits = builder_buffer(builder, ROWS_OUTPUTS, decoder->vocabulary_size);
     builder_op(builder, (struct op){OP_MATMUL, last, logits, .matmul = head});

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/alloc.h"
 
@@ -60,6 +61,27 @@ static bool take_chunk(struct filling *filling, struct chunk *chunk) {
     return any;
 }
 
+/* Rows of padding are zero bytes, which every format decodes to zeros. */
+static bool read_chunk(const struct checkpoint *checkpoint, const struct weight_source *source,
+                       struct chunk chunk, char *rows, struct error *error) {
+    size_t row_bytes = format_bytes(source->tensor->format, (size_t)extent_stored(source->columns));
+    struct extent runs = source->rows;
+    for (int done = 0, count; done < chunk.n_rows; done += count) {
+        int run = (chunk.first_row + done) / runs.padded,
+            at = (chunk.first_row + done) % runs.padded;
+        int left_in_part = (at < runs.stored ? runs.stored : runs.padded) - at;
+        count = left_in_part < chunk.n_rows - done ? left_in_part : chunk.n_rows - done;
+        char *part = rows + (size_t)done * row_bytes;
+        if (at >= runs.stored) {
+            memset(part, 0, (size_t)count * row_bytes);
+        } else if (!checkpoint_read_rows(checkpoint, source->tensor, run * runs.stored + at, count,
+                                         part, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* The chunk in the format that the plan asks for, or NULL. */
 static const void *load_chunk(const struct filling *filling, struct worker *worker,
                               struct chunk chunk) {
@@ -69,22 +91,29 @@ static const void *load_chunk(const struct filling *filling, struct worker *work
     if (!tensor) {
         return source->values;
     }
-    size_t columns = (size_t)shape->columns, n_weights = (size_t)chunk.n_rows * columns;
-    char *stored = reserve(&worker->stored, format_bytes(tensor->format, n_weights));
-    if (!checkpoint_read_rows(filling->checkpoint, tensor, chunk.first_row, chunk.n_rows, stored,
-                              &worker->error)) {
+    size_t n_weights = (size_t)chunk.n_rows * (size_t)shape->columns;
+    size_t n_stored = (size_t)chunk.n_rows * (size_t)tensor->columns;
+    enum format format = tensor->format;
+    bool is_quantized = format_is_quantized(format), is_padded = n_weights != n_stored;
+    void *rows =
+        reserve(&worker->stored, format_bytes(format, is_quantized ? n_stored : n_weights));
+    if (!read_chunk(filling->checkpoint, source, chunk, rows, &worker->error)) {
         return NULL;
     }
-    if (tensor->format == shape->format) {
-        return stored;
+    if (format != shape->format || (is_quantized && is_padded)) {
+        float *floats = reserve(&worker->floats, n_weights * sizeof *floats);
+        format_decode(format, rows, n_stored, floats);
+        rows = floats;
+        format = FORMAT_F32;
     }
-    float *floats = reserve(&worker->floats, n_weights * sizeof *floats);
-    format_decode(tensor->format, stored, n_weights, floats);
-    if (shape->format == FORMAT_F32) {
-        return floats;
+    if (is_padded) {
+        extent_spread(source->columns, chunk.n_rows, format_bytes(format, 1), rows);
+    }
+    if (format == shape->format) {
+        return rows;
     }
     void *encoded = reserve(&worker->encoded, format_bytes(shape->format, n_weights));
-    if (!quantize_encode(shape->format, floats, n_weights, encoded)) {
+    if (!quantize_encode(shape->format, rows, n_weights, encoded)) {
         error_set(&worker->error, "tensor %s holds NaN, or a value too large for %s", tensor->name,
                   format_info(shape->format)->name);
         return NULL;

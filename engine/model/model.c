@@ -29,6 +29,18 @@ static void name_the_file(const struct model *model, struct error *error) {
     }
 }
 
+/* Fine-tunes often add a padding token and leave the weights as they were. */
+static bool check_vocabulary(const struct model_info *info, struct error *error) {
+    int size = tokenizer_size(info->tokenizer);
+    for (int32_t id = info->vocabulary_size; id < size; id++) {
+        if (!tokenizer_is_special(info->tokenizer, id)) {
+            return error_set(error, "the tokenizer has %d tokens, but the weights only %d", size,
+                             info->vocabulary_size);
+        }
+    }
+    return true;
+}
+
 static bool read_model(struct model *model, enum quantize quantize, struct error *error) {
     const struct architecture *architecture = architecture_find(model->checkpoint, error);
     if (!architecture || !builder_run(architecture->build, model->checkpoint, architecture->name,
@@ -44,11 +56,8 @@ static bool read_model(struct model *model, enum quantize quantize, struct error
                                       .vocabulary_size = plan->buffers[plan->logits].width,
                                       .trained_context = model->blueprint.trained_context,
                                       .tokenizer = model->tokenizer};
-    if (tokenizer_size(model->tokenizer) > model->info.vocabulary_size) {
-        return error_set(error, "the tokenizer has %d tokens, but the weights only %d",
-                         tokenizer_size(model->tokenizer), model->info.vocabulary_size);
-    }
-    return usage_read(model->checkpoint, &model->info, &model->chat_template, error);
+    return check_vocabulary(&model->info, error) &&
+           usage_read(model->checkpoint, &model->info, &model->chat_template, error);
 }
 
 struct model *model_open(const char *path, enum quantize quantize, struct error *error) {

@@ -113,7 +113,7 @@ static void read_gguf(struct builder *builder, int n_pairs, float *frequencies) 
     }
 }
 
-int rope_frequencies(struct builder *builder, int head_size) {
+int rope_frequencies(struct builder *builder, int head_size, int padded_size) {
     if (builder->failed) {
         return NO_WEIGHT;
     }
@@ -125,5 +125,5 @@ int rope_frequencies(struct builder *builder, int head_size) {
             builder_fail(builder, "the RoPE settings give a frequency that is not finite");
         }
     }
-    return builder_constant(builder, frequencies, n_pairs);
+    return builder_constant(builder, frequencies, padded_size / 2);
 }

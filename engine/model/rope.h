@@ -4,7 +4,7 @@
 
 #include "engine/model/builder.h"
 
-/* Returns a weight of [head_size / 2]. */
-int rope_frequencies(struct builder *builder, int head_size);
+/* Returns a weight of [padded_size / 2], in which the pairs of padding stand still. */
+int rope_frequencies(struct builder *builder, int head_size, int padded_size);
 
 #endif

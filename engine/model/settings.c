@@ -44,12 +44,22 @@ static const json_t *find(struct builder *builder, struct setting setting, bool 
     return value;
 }
 
+/* A GGUF may list a count for each layer. */
+static const json_t *common_item(const json_t *value) {
+    for (size_t i = 1; i < json_array_size(value); i++) {
+        if (!json_equal(json_array_get(value, i), json_array_get(value, 0))) {
+            return NULL;
+        }
+    }
+    return json_is_array(value) ? json_array_get(value, 0) : value;
+}
+
 int setting_count(struct builder *builder, struct setting setting, int fallback, int max) {
     const json_t *value = find(builder, setting, fallback == REQUIRED);
     if (!value) {
         return fallback == REQUIRED ? 1 : fallback;
     }
-    double number = json_number_value(value);
+    double number = json_number_value(builder->is_gguf ? common_item(value) : value);
     if (number < 1 || number > max || number != (int)number) {
         char range[48];
         snprintf(range, sizeof range, "a whole number from 1 to %d", max);

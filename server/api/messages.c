@@ -15,7 +15,8 @@ static const json_t *read_part(const struct fields *part) {
     if (json_is_text(type, "refusal")) {
         return fields_required(part, "refusal", JSON_STRING);
     }
-    if (!json_is_text(type, "text")) {
+    if (!json_is_text(type, "text") && !json_is_text(type, "input_text") &&
+        !json_is_text(type, "output_text")) {
         fields_refuse(part, "type", "content other than text, such as an image, audio or a file,");
     }
     return fields_required(part, "text", JSON_STRING);

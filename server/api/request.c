@@ -57,9 +57,9 @@ static struct sampling read_sampling(struct api_call *call) {
 }
 
 /* Each id has one spelling, so the distinct keys of an object are distinct tokens. */
-static int32_t parse_token_key(const char *key, int vocabulary_size) {
+static int32_t parse_token_key(const char *key, size_t length, int vocabulary_size) {
     size_t n_digits = strspn(key, "0123456789");
-    if (n_digits == 0 || key[n_digits] || (key[0] == '0' && n_digits > 1)) {
+    if (n_digits == 0 || n_digits < length || (key[0] == '0' && n_digits > 1)) {
         return NO_TOKEN;
     }
     long id = strtol(key, NULL, 10);
@@ -82,9 +82,10 @@ static void read_biases(struct api_call *call) {
     struct logit_bias *biases = alloc_zeroed(json_object_size(object), sizeof *biases);
     generation->biases = biases;
     const char *key;
+    size_t length;
     json_t *value;
-    json_object_foreach (object, key, value) {
-        int32_t token = parse_token_key(key, vocabulary_size);
+    json_object_keylen_foreach (object, key, length, value) {
+        int32_t token = parse_token_key(key, length, vocabulary_size);
         if (token == NO_TOKEN) {
             fields_fail(fields, "logit_bias",
                         "must have token ids from 0 to %d as keys, not '%.40s'",
@@ -99,6 +100,16 @@ static void read_biases(struct api_call *call) {
     }
 }
 
+/* A special token is left out of the text, where its spelling would never be found. */
+static void stop_at_special_token(struct api_call *call, const json_t *stop) {
+    const struct tokenizer *tokenizer = call->model->info->tokenizer;
+    const char *text = json_string_value(stop);
+    int32_t token = tokenizer_find_added(tokenizer, text);
+    if (strlen(text) == json_string_length(stop) && tokenizer_is_special(tokenizer, token)) {
+        token_list_push(&call->request.generation.stop_tokens, token);
+    }
+}
+
 static void add_stop(struct api_call *call, const json_t *stop) {
     if (!json_is_string(stop)) {
         fields_fail(&call->fields, "stop", "must be a string or an array of strings");
@@ -107,6 +118,7 @@ static void add_stop(struct api_call *call, const json_t *stop) {
                     REQUEST_MAX_STOP_BYTES);
     } else {
         stop_matcher_add(&call->request.stops, json_string_value(stop), json_string_length(stop));
+        stop_at_special_token(call, stop);
     }
 }
 
@@ -183,6 +195,13 @@ void request_check_prompt(struct api_call *call, const char *param) {
     size_t n_tokens = call->request.generation.prompt.count;
     if (n_tokens == 0) {
         fields_fail(&call->fields, param, "must come to at least one token");
+    }
+    for (size_t i = 0; i < n_tokens && fields_ok(&call->fields); i++) {
+        int32_t token = call->request.generation.prompt.ids[i];
+        if (token >= call->model->info->vocabulary_size) {
+            fields_fail(&call->fields, param,
+                        "must not hold token %d, which the model's weights lack", token);
+        }
     }
     check_room(call, param, "", n_tokens);
 }

@@ -8,8 +8,8 @@ static const struct {
     const char *name, *feature;
     double neutral; /* besides false and anything empty; NAN where no number is */
 } unsupported[] = {
-    {"n", "more than one choice", 1},
-    {"best_of", "more than one candidate", 1},
+    {"n", "anything but one choice", 1},
+    {"best_of", "anything but one candidate", 1},
     {"use_beam_search", "beam search", NAN},
     {"echo", "echoing the prompt", NAN},
     {"prompt_logprobs", "scoring the prompt", NAN},

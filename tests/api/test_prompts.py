@@ -159,3 +159,40 @@ def test_detokenize_answers_both_dialects(hello):
         assert reply.json() == {"prompt": text, "content": text}
     for tokens in None, [-1], [100_000], "a":
         assert error_of(hello.post("/detokenize", {"tokens": tokens}), 400)["param"] == "tokens"
+
+
+def test_a_template_sees_every_named_token(serve, tmp_path):
+    model = scripted_checkpoint(
+        HELLO, template="{{ pad_token + eos_token }}{{ unk_token is defined }}"
+    )
+    pad, eos = map(model.vocabulary.id, ("<|endoftext|>", "<|im_end|>"))
+    config = model.write_folder(tmp_path) / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"pad_token": "<|endoftext|>"}))
+    gguf = model.write_gguf(tmp_path / "m.gguf", edit=lambda writer: writer.add_pad_token_id(pad))
+    for path in tmp_path, gguf:
+        assert tokens_of(serve(path), messages=HI) == [pad, eos, *b"False"]
+
+
+def test_a_special_token_that_the_weights_lack(serve, tmp_path):
+    model = scripted_checkpoint(HELLO)
+    folder = model.write_folder(tmp_path)
+    tokenizer = model.vocabulary.tokenizer()
+    tokenizer.add_special_tokens(["[PAD]"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    daemon = serve(folder)
+    assert (
+        ask(daemon, CHAT, messages=[{"role": "user", "content": "[PAD]"}]).text == "Hello, world!"
+    )
+    assert error_of(daemon.post(TEXT, {"prompt": "[PAD]"}), 400)["param"] == "prompt"
+
+
+@pytest.mark.parametrize("kind", ["input_text", "output_text"])
+def test_other_names_for_a_text_part(hello, kind):
+    messages = [{"role": "user", "content": [{"type": kind, "text": "Hi"}]}]
+    assert rendered(hello, messages=messages) == rendered(hello)
+
+
+def test_a_nul_in_a_key_makes_another_key(hello):
+    assert ask(hello, CHAT, **{"max_tokens\0": 1, "metadata": {"\0": ""}}).text == "Hello, world!"
+    reply = hello.post(TEXT, body_for(TEXT, logit_bias={"5": 1, "5\0": 1}))
+    assert error_of(reply, 400)["param"] == "logit_bias"

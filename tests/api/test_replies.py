@@ -264,3 +264,10 @@ def test_each_request_logs_one_line_with_timings_and_none_of_its_text(serve, hel
     assert statuses == [200, 404, 400, 400, 404]
     assert re.search(rf"{CHAT} .*id={reply['id']} .*ttft_ms=\d.*sustained_tok_s=\d", lines[0])
     assert not re.search("secret|Hello", "".join(lines))
+
+
+def test_a_stop_string_that_spells_a_special_token(say):
+    daemon = say(b"ok", "<|im_start|>", b"more")
+    assert ask_both_ways(daemon, TEXT).text == "okmore"
+    answer = ask_both_ways(daemon, TEXT, stop="<|im_start|>")
+    assert (answer.text, answer.finish) == ("ok", "stop")

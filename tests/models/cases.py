@@ -30,6 +30,14 @@ LLAMA3_SCALING = {
     "original_max_position_embeddings": 512,
 }
 
+ODD_SIZES = {
+    "hidden_size": 36,
+    "intermediate_size": 37,
+    "num_attention_heads": 3,
+    "num_key_value_heads": 1,
+    "rms_norm_eps": 0.1,
+}
+
 RANDOM_MODELS = {
     "llama": ("llama", {"num_key_value_heads": 4}),
     "llama3": (
@@ -46,6 +54,9 @@ RANDOM_MODELS = {
     ),
     "qwen2": ("qwen2", {"hidden_size": 96, "num_attention_heads": 6, "vocab_size": 288}),
     "qwen3": ("qwen3", {"rms_norm_eps": 1e-6, "tie_word_embeddings": True}),
+    # Sizes that the plan pads with zeros. The large epsilon makes its correction show.
+    "llama-odd": ("llama", ODD_SIZES | {"attention_bias": True}),
+    "qwen3-odd": ("qwen3", ODD_SIZES | {"head_dim": 18, "tie_word_embeddings": True}),
 }
 
 

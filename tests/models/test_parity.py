@@ -58,6 +58,29 @@ def test_shards_and_splits_in_each_float_type(tmp_path, dtype, backend):
         assert_matches("qwen2", tmp_path / f"m-0000{part}-of-00003.gguf", backend, SHORT)
 
 
+@pytest.mark.parametrize("dtype", ["F16", "BF16"])
+def test_padded_sizes_in_each_float_type(tmp_path, dtype):
+    folder = cases.random_model("qwen3-odd").write_folder(tmp_path, dtype)
+    assert_matches("qwen3-odd", folder, lengths=SHORT)
+
+
+@pytest.mark.parametrize("head_size", [4, 20])
+def test_padded_heads_in_a_quantised_file(tmp_path, head_size):
+    """The rows of Q, K and V are copied as they are; the output projection is rounded again."""
+    model = cases.wide_model("qwen2", head_dim=head_size, num_attention_heads=8)
+    path = model.write_gguf(tmp_path / "m.gguf", "Q4_0")
+    top = top_of(ExactModel(path).logprobs(TOKENS[:100], SHORT))
+    assert top_errors(sluice.logprobs(path, "reference", TOKENS, SHORT), top).max() < 0.1
+
+
+def test_gguf_that_lists_a_count_for_each_layer(tmp_path):
+    model = cases.random_model("qwen2")
+    path = model.write_gguf(tmp_path / "m.gguf", edit=lambda w: w.add_head_count_kv([2, 2]))
+    assert_matches("qwen2", path, lengths=SHORT)
+    path = model.write_gguf(tmp_path / "m.gguf", edit=lambda w: w.add_head_count_kv([2, 1]))
+    assert "head_count_kv = [2, 1]" in sluice.refusal(path)
+
+
 def test_gguf_with_its_own_alignment(tmp_path):
     path = cases.random_model("qwen3").write_gguf(
         tmp_path / "m.gguf", edit=lambda writer: writer.add_custom_alignment(4096)
@@ -102,6 +125,7 @@ def test_an_output_matrix_of_its_own_beats_the_tie(tmp_path):
         {"sliding_window": None, "use_sliding_window": True, "max_window_layers": 0},
         {"rope_scaling": None, "quantization_config": None, "partial_rotary_factor": 1.0},
         {"rope_theta": 50000, "hidden_size": 96.0, "hidden_act": "swish", "unheard_of": [1]},
+        {"unheard_of": [float("nan"), float("inf")]},
     ],
     ids=json.dumps,
 )

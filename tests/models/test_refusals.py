@@ -149,7 +149,8 @@ def test_impossible_tensor(tmp_path, change, words):
         ({"rope_theta": 0}, ["rope_theta", "positive"]),
         ({"partial_rotary_factor": 0.5}, ["partial_rotary_factor"]),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, ["partial_rotary_factor"]),
-        ({"head_dim": 12}, ["head size 12"]),
+        ({"head_dim": 13}, ["head size 13"]),
+        ({"rope_theta": float("nan")}, ["rope_theta", "not finite"]),
         ({"num_key_value_heads": 3}, ["4 attention heads", "3 key-value heads"]),
         ({"num_attention_heads": 0}, ["num_attention_heads"]),
         ({"hidden_size": "64"}, ["hidden_size"]),
@@ -209,7 +210,6 @@ def test_tensors_and_settings_must_agree(tmp_path):
     del model.weights["lm_head.weight"]
     assert_refused(model.write_folder(tmp_path), "lm_head.weight is missing")
 
-    assert_refused(random_checkpoint(intermediate_size=100).write_folder(tmp_path), "100 columns")
     assert_refused(random_checkpoint(vocab_size=256).write_folder(tmp_path), "260 tokens", "256")
 
 
