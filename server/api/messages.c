@@ -125,6 +125,10 @@ static json_t *read_variables(const struct fields *fields) {
     json_t *variables = json_object();
     copy_string(fields, "reasoning_effort", variables, "reasoning_effort");
     json_object_update(variables, fields_typed(fields, "chat_template_kwargs", JSON_OBJECT));
+    const char *reserved = chat_template_find_reserved(variables);
+    if (reserved) {
+        fields_fail(fields, "chat_template_kwargs", "cannot set '%s'", reserved);
+    }
     return variables;
 }
 

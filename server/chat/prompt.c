@@ -311,15 +311,23 @@ static bool cut_at_tag(struct jinja_output *output, const json_t *message, struc
     return true;
 }
 
-static bool check_input(const struct chat_input *input, struct error *error) {
+const char *chat_template_find_reserved(const json_t *variables) {
     static const char *const reserved[] = {"messages",  "tools",     "add_generation_prompt",
                                            "bos_token", "eos_token", "unk_token",
                                            "sep_token", "pad_token", "cls_token",
                                            "mask_token"};
     for (size_t i = 0; i < sizeof reserved / sizeof *reserved; i++) {
-        if (json_object_get(input->variables, reserved[i])) {
-            return error_set(error, "chat_template_kwargs cannot set '%s'", reserved[i]);
+        if (json_object_get(variables, reserved[i])) {
+            return reserved[i];
         }
+    }
+    return NULL;
+}
+
+static bool check_input(const struct chat_input *input, struct error *error) {
+    const char *reserved = chat_template_find_reserved(input->variables);
+    if (reserved) {
+        return error_set(error, "chat_template_kwargs cannot set '%s'", reserved);
     }
     if (input->continue_final_message && input->add_generation_prompt) {
         return error_set(error,

@@ -23,6 +23,9 @@ struct chat_input {
     bool continue_final_message;
 };
 
+/* The first of the variables that a request may not set, or NULL. */
+const char *chat_template_find_reserved(const json_t *variables);
+
 /* Starts as {0}. `literal` marks the text that came from the request, as tokenizer_encode() wants.
  */
 struct chat_prompt {

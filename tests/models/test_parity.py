@@ -73,6 +73,13 @@ def test_padded_heads_in_a_quantised_file(tmp_path, head_size):
     assert top_errors(sluice.logprobs(path, "reference", TOKENS, SHORT), top).max() < 0.1
 
 
+def test_padded_sizes_quantised_while_loading(tmp_path):
+    model = cases.wide_model("llama", hidden_size=60, intermediate_size=93, head_dim=12)
+    folder = model.write_folder(tmp_path, "BF16")
+    floats, rounded = (sluice.logprobs(folder, "cpu", TOKENS, SHORT, q) for q in ("none", "q8_0"))
+    assert 0 < cases.divergence(rounded, floats) < 0.02
+
+
 def test_gguf_that_lists_a_count_for_each_layer(tmp_path):
     model = cases.random_model("qwen2")
     path = model.write_gguf(tmp_path / "m.gguf", edit=lambda w: w.add_head_count_kv([2, 2]))
