@@ -11,8 +11,8 @@
  *                                bytes. With NARROW_SUMS the running sum is two 16-bit halves,
  *                                which vec_widen joins
  *   vec_widen_times              vec_widen, times a signed factor of 16 bits
- *   vec_dot_bytes                vec_dot_narrow for 8-bit codes (signed with SIGNED_BYTES), never
- * narrow vec_dot_halves               the same for two signed 16-bit numbers in each lane */
+ *   vec_dot_bytes                a 32-bit sum of 8-bit codes, which are signed with SIGNED_BYTES
+ *   vec_dot_halves               the same for two signed 16-bit numbers in each lane */
 #ifndef SLUICE_KERNELS_CPU_SIMD_VECTOR_H
 #define SLUICE_KERNELS_CPU_SIMD_VECTOR_H
 
