@@ -69,7 +69,7 @@ static bool queue_step(int n_seats, int n_rows) {
             {.temperature = 1, .top_p = 0.9F, .repetition_penalty = 1.1F, .logprobs = true},
             &bias,
             1,
-            tokens,
+            tokens + seat * n_rows,
             n_rows,
             n_rows};
         if (lengths[seat] > 0) {

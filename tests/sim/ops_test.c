@@ -1,5 +1,5 @@
 /* Every op case on the CUDA backend. CK_RUN_CASE picks one kind, such as "matmul". */
-#include <string.h>
+#include <stdio.h>
 
 #include "kernels/alloc.h"
 #include "tests/ops/cases.h"
@@ -24,10 +24,11 @@ END_TEST
 
 Suite *test_suite(void) {
     Suite *suite = suite_create("ops on simulated CUDA");
+    static char(*kinds)[32]; /* Check keeps the names, and does not free them */
+    kinds = alloc_zeroed((size_t)op_case_count(), sizeof *kinds);
     for (int i = 0; i < op_case_count(); i++) {
-        const char *name = op_case_name(i);
-        char *kind = alloc_printf("%.*s", (int)strcspn(name, "/"), name); /* Check keeps it */
-        tcase_add_loop_test(suite_case(suite, kind), matches_the_reference, i, i + 1);
+        sscanf(op_case_name(i), "%31[^/]", kinds[i]);
+        tcase_add_loop_test(suite_case(suite, kinds[i]), matches_the_reference, i, i + 1);
     }
     return suite;
 }

@@ -77,5 +77,6 @@ sim-programs: $(SIM)/sluice $(SIM)/sluice-gpu-check $(VENV)/requirements.install
 sim-test: $(SIM_USUAL) sim-programs
 
 sim-test-full: sim-test $(SIM_FURTHER)
+	@$(PYTEST) -m full tests/sim
 	@$(MAKE) -O SIM_RACE=1 $(SIM_USUAL)
 	@$(MAKE) -O $(SANITIZED) sim-test
