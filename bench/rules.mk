@@ -7,6 +7,8 @@ KERNELS_BENCH_OBJECTS := $(call objects,$(filter-out %/loops.c,$(wildcard bench/
 $(BUILD)/kernels-bench: $(KERNELS_BENCH_OBJECTS) $(CORE)
 	$(call link)
 
+test-tools: $(BUILD)/kernels-bench
+
 .PHONY: bench
 bench: $(BUILD)/kernels-bench
 	$< $(BENCH_FLAGS)

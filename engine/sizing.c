@@ -22,7 +22,7 @@ static double megabytes(size_t bytes) {
 static size_t device_budget(const struct engine_config *config, const struct backend *backend,
                             size_t host_available_bytes) {
     double share =
-        config->gpu_memory_utilization ? config->gpu_memory_utilization : default_gpu_share;
+        config->gpu_memory_utilization > 0 ? config->gpu_memory_utilization : default_gpu_share;
     size_t free_bytes =
         backend->device_is_integrated ? host_available_bytes : backend->device_free_bytes;
     return MIN((size_t)(share * (double)backend->device_total_bytes), free_bytes / 32 * 31);

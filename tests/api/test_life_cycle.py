@@ -152,12 +152,13 @@ def test_only_listening_beyond_loopback_is_warned_of(serve, hello_model, tmp_pat
 @either_signal
 def test_a_signal_lets_requests_finish_and_refuses_new_ones(serve, endless_model, number):
     daemon = serve(endless_model, "--max-num-seqs", 2, step_ms=10)
+    kept_alive = send(daemon, max_tokens=1)
+    read_reply(kept_alive)  # before the others, which could take both seats ahead of it
     with (
-        send(daemon, max_tokens=1) as kept_alive,
+        kept_alive,
         send(daemon, stream=True, max_tokens=60) as streamed,
         send(daemon, max_tokens=60) as whole,
     ):
-        read_reply(kept_alive)
         wait_for_gauges(daemon, running=2)
         with send(daemon, max_tokens=4) as queued:
             wait_for_gauges(daemon, waiting=1)

@@ -34,12 +34,12 @@ struct options {
 
 #define PARITY(shape, type, layers, prompt)                                                        \
     {                                                                                              \
-        .run = check_parity, .model = {shape, type, layers}, .prompt_tokens = (prompt),            \
-        .output_tokens = 3                                                                         \
+        .run = check_parity, .model = {shape, type, .n_layers = (layers)},                         \
+        .prompt_tokens = (prompt), .output_tokens = 3                                              \
     }
 #define SPEED(shape, type, prompt, output, users)                                                  \
     {                                                                                              \
-        .run = check_speed, .model = {shape, type}, .prompt_tokens = (prompt),                     \
+        .run = check_speed, .model = {shape, type, .n_layers = 0}, .prompt_tokens = (prompt),      \
         .output_tokens = (output), .n_users = (users)                                              \
     }
 

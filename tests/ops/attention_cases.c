@@ -189,7 +189,7 @@ static void add_layer(struct scenario *scenario, const struct attention_settings
         rope.query_norm.epsilon = 0.05F;
         rope.key_norm.epsilon = 0.2F;
     }
-    float sharpness = settings->sharpness ? settings->sharpness : 0.9F;
+    float sharpness = settings->sharpness > 0 ? settings->sharpness : 0.9F;
     scenario_op(scenario, (struct op){OP_ROPE_STORE, input, queries, .rope_store = rope});
     scenario_op(scenario,
                 (struct op){OP_ATTENTION, queries, output,

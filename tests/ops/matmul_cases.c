@@ -121,9 +121,9 @@ static void build_tied(struct scenario *scenario, const void *opaque) {
     int logits = scenario->plan.logits = scenario_buffer(scenario, ROWS_OUTPUTS, vocabulary);
     scenario_op(scenario, (struct op){OP_EMBED, .output = hidden, .embed = {table}});
     scenario_op(scenario, (struct op){.kind = OP_GATHER, .input = hidden, .output = last});
-    scenario_op(scenario,
-                (struct op){OP_MATMUL, last, logits,
-                            .matmul = {scenario_norm(scenario, columns), 1, {{table, NO_WEIGHT}}}});
+    scenario_op(scenario, (struct op){OP_MATMUL, last, logits,
+                                      .matmul = {scenario_norm(scenario, columns), 1,
+                                                 .parts = {{table, NO_WEIGHT}}}});
     /* BF16 may be held as F16, which rounds the very smallest weights. */
     double float_tolerance = format == FORMAT_BF16 ? 1e-5 : 1e-9;
     scenario->tolerances[hidden] = scenario->tolerances[last] =

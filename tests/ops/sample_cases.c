@@ -73,8 +73,9 @@ static struct seat_setup *make_setup(struct scenario *scenario,
     struct sampling *sampling = &setup->sampling;
     *sampling = settings->samplings[turn % settings->n_samplings];
     sampling->seed = random_next(random);
-    sampling->top_p = sampling->top_p ? sampling->top_p : 1;
-    sampling->repetition_penalty = sampling->repetition_penalty ? sampling->repetition_penalty : 1;
+    sampling->top_p = sampling->top_p > 0 ? sampling->top_p : 1;
+    sampling->repetition_penalty =
+        sampling->repetition_penalty > 0 ? sampling->repetition_penalty : 1;
 
     setup->n_prompt_tokens = random_between(random, 1, 12);
     setup->n_tokens = setup->n_prompt_tokens + (turn % 4 == 1 ? 0 : 15);
