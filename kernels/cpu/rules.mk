@@ -1,7 +1,7 @@
 # The CPU backend. The sources in simd/ are compiled once for each instruction set.
 
 CPU_ISAS := portable
-ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
 CPU_ISAS += avx2 avx512
 endif
 
