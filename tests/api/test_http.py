@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import resource
 import select
 import socket
@@ -112,7 +113,8 @@ def test_an_ambiguous_body_length_is_refused_and_ends_the_connection(hello, head
         client.sendall(head(TEXT, *headers) + b"0\r\n\r\n" + GET_HEALTH)
         received = read_to_end(client)
     assert received.startswith(b"HTTP/1.1 400") and received.count(b"HTTP/1.1") == 1
-    assert b"one Content-Length" in received
+    # libmicrohttpd 1.0 refuses an unknown encoding first, in words of its own.
+    assert re.search(b"one Content-Length|[Uu]nsupported Transfer-Encoding", received)
 
 
 @pytest.mark.parametrize(
