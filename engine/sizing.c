@@ -2,8 +2,6 @@
 
 #include <sys/param.h>
 
-#include "engine/sched/cache.h"
-
 enum {
     HOST_SEATS = 64,
     DEVICE_SEATS = 256,

@@ -27,7 +27,7 @@ static inline int buffer_step_rows(const struct buffer_shape *buffer, const stru
 
 /* How many entries of each page table a span uses. */
 static inline int span_page_count(const struct span *span) {
-    return (span->first_position + span->n_rows + PAGE_TOKENS - 1) / PAGE_TOKENS;
+    return pages_for(span->first_position + span->n_rows);
 }
 
 /* Overwrites history, [vocabulary], with what sampling_penalize() needs to know of the tokens. */

@@ -142,6 +142,10 @@ static inline size_t weight_bytes(const struct weight_shape *weight) {
     return (size_t)weight->rows * format_bytes(weight->format, (size_t)weight->columns);
 }
 
+static inline int pages_for(int n_tokens) {
+    return divide_up(n_tokens, PAGE_TOKENS);
+}
+
 static inline size_t cache_page_bytes(const struct cache_group *group) {
     size_t width = (size_t)group->n_kv_heads * (size_t)group->head_size;
     return (size_t)group->n_layers * PAGE_TOKENS * 2 * width * sizeof(uint16_t);

@@ -126,9 +126,9 @@ static bool read_variables(struct reader *reader) {
     return true;
 }
 
-static void read_hub_variables(struct hub_options *hub) {
+struct hub_options config_hub_options(void) {
     const char *certificates = getenv("SSL_CERT_FILE");
-    *hub = (struct hub_options){
+    return (struct hub_options){
         .token = getenv("HF_TOKEN"),
         .endpoint = getenv("HF_ENDPOINT"),
         .hub_cache = getenv("HF_HUB_CACHE"),
@@ -228,7 +228,7 @@ static bool read_defaults(struct reader *reader) {
 
 bool config_read(struct config *config, char **arguments, struct error *error) {
     *config = (struct config){0};
-    read_hub_variables(&config->hub);
+    config->hub = config_hub_options();
     size_t n_options = 0;
     while (options[n_options].name) {
         n_options++;

@@ -44,6 +44,9 @@ struct config {
 bool config_read(struct config *config, char **arguments, struct error *error);
 void config_free(struct config *config);
 
+/* The download settings that the environment gives. */
+struct hub_options config_hub_options(void);
+
 void config_write_help(FILE *output);
 
 #endif

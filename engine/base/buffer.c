@@ -44,13 +44,6 @@ void buffer_truncate(struct buffer *buffer, size_t length) {
     }
 }
 
-void buffer_drop_front(struct buffer *buffer, size_t length) {
-    if (length) {
-        buffer->length -= length;
-        memmove(buffer->data, buffer->data + length, buffer->length + 1);
-    }
-}
-
 void buffer_free(struct buffer *buffer) {
     free(buffer->data);
     *buffer = (struct buffer){0};

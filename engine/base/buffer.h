@@ -19,7 +19,6 @@ void buffer_append_string(struct buffer *buffer, const char *string);
 void buffer_printf(struct buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void buffer_truncate(struct buffer *buffer, size_t length);
-void buffer_drop_front(struct buffer *buffer, size_t length);
 void buffer_free(struct buffer *buffer);
 
 /* Appends a text file without its byte order mark. The error names the path. */

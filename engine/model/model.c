@@ -9,6 +9,7 @@
 #include "engine/model/fill.h"
 #include "engine/model/usage.h"
 #include "kernels/alloc.h"
+#include "kernels/host.h"
 
 struct model {
     char *path;
@@ -53,7 +54,7 @@ static bool read_model(struct model *model, enum quantize quantize, struct error
     }
     const struct plan *plan = &model->blueprint.plan;
     model->info = (struct model_info){.architecture = architecture->name,
-                                      .vocabulary_size = plan->buffers[plan->logits].width,
+                                      .vocabulary_size = plan_vocabulary(plan),
                                       .trained_context = model->blueprint.trained_context,
                                       .tokenizer = model->tokenizer};
     return check_vocabulary(&model->info, error) &&

@@ -18,10 +18,6 @@ struct page_table {
     struct prefix prefix[MAX_CACHE_GROUPS]; /* names those pages' tokens */
 };
 
-static inline int pages_for(int n_tokens) {
-    return (n_tokens + PAGE_TOKENS - 1) / PAGE_TOKENS;
-}
-
 void cache_init(struct cache *cache, int n_groups, int n_pages);
 void cache_free(struct cache *cache);
 

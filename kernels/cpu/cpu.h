@@ -106,10 +106,6 @@ static inline const float *cpu_normalize(const struct cpu *cpu, struct rms_norm 
     return output;
 }
 
-static inline int divide_up(int dividend, int divisor) {
-    return (dividend + divisor - 1) / divisor;
-}
-
 size_t cpu_measure(const struct cpu *cpu, const struct plan *plan,
                    const struct backend_limits *limits);
 bool cpu_reserve(struct cpu *cpu, struct error *error);

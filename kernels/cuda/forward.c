@@ -240,8 +240,8 @@ static bool check_matrix(const struct weight_shape *matrix, struct error *error)
 
 bool forward_check(const struct plan *plan, const struct backend_limits *limits,
                    struct error *error) {
-    int64_t page_entries = (int64_t)limits->n_seats * plan->n_cache_groups *
-                           divide_up(limits->max_context, PAGE_TOKENS);
+    int64_t page_entries =
+        (int64_t)limits->n_seats * plan->n_cache_groups * pages_for(limits->max_context);
     bool fits = plan_check(plan, error) &&
                 within(limits->max_step_tokens, MAX_GRID_SIDE, "tokens in a step", error) &&
                 within(limits->n_seats, MAX_SEATS, "running requests", error) &&

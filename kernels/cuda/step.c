@@ -39,8 +39,7 @@ size_t step_max_bytes(const struct backend_limits *limits, int n_cache_groups,
     size_t n_rows = (size_t)limits->max_step_tokens, n_seats = (size_t)limits->n_seats;
     size_t n_tiles = n_seats + n_rows / PROMPT_TILE_ROWS;
     size_t n_tasks = n_tiles + 2 * (size_t)attention_max_splits(scratch, 1);
-    size_t n_pages =
-        n_seats * (size_t)divide_up(limits->max_context, PAGE_TOKENS) * (size_t)n_cache_groups;
+    size_t n_pages = n_seats * (size_t)pages_for(limits->max_context) * (size_t)n_cache_groups;
     return n_rows * sizeof(struct step_row) + n_tiles * sizeof(struct attention_tile) +
            (n_tasks + n_seats + n_pages) * sizeof(int32_t);
 }

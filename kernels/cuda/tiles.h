@@ -60,10 +60,6 @@ struct device_matrix {
     enum tile_scaling scaling;
 };
 
-PORTABLE_FN int divide_up(int count, int size) {
-    return (count + size - 1) / size;
-}
-
 PORTABLE_FN int stored_piece(int piece) {
     return (piece & ~7) | (piece & 1) << 2 | (piece & 6) >> 1;
 }

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "engine/sched/cache.h"
 #include "kernels/alloc.h"
 #include "tests/support/suite.h"
 

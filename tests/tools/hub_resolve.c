@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "server/hub/hub.h"
+#include "server/config.h"
 
 static atomic_bool interrupted;
 
@@ -17,18 +17,9 @@ int main(int argc, char **argv) {
         return 2;
     }
     signal(SIGINT, interrupt);
-    struct hub_options options = {
-        .token = getenv("HF_TOKEN"),
-        .endpoint = getenv("HF_ENDPOINT"),
-        .hub_cache = getenv("HF_HUB_CACHE"),
-        .hf_home = getenv("HF_HOME"),
-        .xdg_cache_home = getenv("XDG_CACHE_HOME"),
-        .home = getenv("HOME"),
-        .offline = getenv("HF_HUB_OFFLINE"),
-        .ca_bundle = getenv("SSL_CERT_FILE"),
-        .refresh = argc > 2,
-        .abort = &interrupted,
-    };
+    struct hub_options options = config_hub_options();
+    options.refresh = argc > 2;
+    options.abort = &interrupted;
     struct error error;
     char *path = hub_resolve(argv[1], &options, &error);
     if (!path) {
